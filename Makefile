@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin:/usr/sbin
+
+.PHONY: demo test lint bench wheel-check mosquitto clean
+
+demo: .venv/runtime  ## A gateway, a receiver and simulated devices
+	@$(BIN)/python -m tests.demo
+
+test: lint mosquitto  ## Everything that must pass
+	$(BIN)/pytest -q -n 3
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/dev mosquitto  ## Workload W beside ThingsBoard's gateway
+	$(BIN)/python -m tests.bench $(BENCH_ARGS)
+
+wheel-check: .venv/dev  ## Build the wheel and run it from outside the checkout
+	tools/check-wheel
+
+mosquitto:
+	@tools/install-mosquitto
+
+clean:
+	rm -rf .venv .tools build dist src/*.egg-info
+
+.venv/runtime: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	@touch $@
+
+.venv/dev: .venv/runtime
+	$(PIP) --editable '.[dev]'
+	@touch $@

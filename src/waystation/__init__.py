@@ -1,0 +1,1 @@
+"""An edge gateway that loses nothing and tells the truth about time."""

@@ -1,0 +1,3 @@
+from waystation.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Config files: reading them, and saying exactly what is wrong with them."""

@@ -1,0 +1,150 @@
+"""Typed access to one table of a config file, with faults that name the key and the fix."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeVar
+
+from waystation.errors import UserError, describe
+from waystation.times import DAY, format_duration, parse_duration
+
+T = TypeVar("T")
+
+_MAX_SECRET_BYTES = 4096
+_BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
+
+
+class ConfigError(UserError):
+    def __init__(self, key: str, fault: str, fix: str) -> None:
+        super().__init__(f"{key}: {fault}. {fix}")
+
+
+def suggest(word: str, known: Collection[str]) -> str:
+    """A fix for a word that is not among the known ones."""
+    if close := get_close_matches(word.lower(), known, n=1):
+        return f"Did you mean {close[0]}?"
+    return f"Use one of: {', '.join(sorted(known)[:20])}."
+
+
+class Table:
+    """Remembers which keys were asked for, so that `finish` can refuse all others."""
+
+    def __init__(self, data: Mapping[str, Any], name: str = "", folder: Path = Path()) -> None:
+        self._data = data
+        self._name = name
+        self._folder = folder
+        self._known: set[str] = set()
+
+    def fault(self, key: str, fault: str, fix: str) -> ConfigError:
+        return ConfigError(self._full_name(key), fault, fix)
+
+    def missing(self, key: str, example: str) -> ConfigError:
+        unread = [name for name in self._data if name not in self._known]
+        for name in unread:
+            if get_close_matches(name.lower(), [key], cutoff=0.65):
+                return self.fault(name, "unknown key", f"Did you mean {key}?")
+        return self.fault(key, "is missing", f"Add it, such as: {key} = {example}")
+
+    def text(self, key: str) -> str | None:
+        value = self._get(key, str, "Write it as text, in quotes.")
+        if value is not None and (not value.strip() or "\0" in value):
+            raise self.fault(key, "is blank or holds a NUL", "Give it a value, or remove it.")
+        return value
+
+    def required_text(self, key: str, example: str) -> str:
+        value = self.text(key)
+        if value is None:
+            raise self.missing(key, f'"{example}"')
+        return value
+
+    def choice(self, key: str, options: Collection[str]) -> str | None:
+        value = self.text(key)
+        if value is not None and value not in options:
+            raise self.fault(key, f"{value!r} is not known", suggest(value, options))
+        return value
+
+    def flag(self, key: str) -> bool:
+        return self._get(key, bool, "Write true or false, without quotes.") or False
+
+    def integer(self, key: str, low: int, high: int) -> int | None:
+        fix = f"Write a whole number from {low} to {high}, without quotes."
+        value = self._get(key, int, fix)
+        if value is not None and not low <= value <= high:
+            raise self.fault(key, f"{value} is out of range", fix)
+        return value
+
+    def duration(self, key: str, low: int = 1, high: int = 36_500 * DAY) -> int | None:
+        fix = 'Write a number and a unit in quotes, such as "90s", "15m", "1h" or "30d".'
+        text = self._get(key, str, fix)
+        if text is None:
+            return None
+        try:
+            value = parse_duration(text)
+        except ValueError as error:
+            raise self.fault(key, str(error), fix) from None
+        if not low <= value <= high:
+            limits = f"Use {format_duration(low)} to {format_duration(high)}."
+            raise self.fault(key, f"{text!r} is out of range", limits)
+        return value
+
+    def path(self, key: str) -> Path | None:
+        text = self.text(key)
+        return None if text is None else self._folder / text
+
+    def file(self, key: str) -> Path | None:
+        """A file that must be readable. A systemd credential of that name comes first."""
+        name = self.text(key)
+        if name is None:
+            return None
+        folders = [os.environ.get("CREDENTIALS_DIRECTORY"), self._folder]
+        candidates = [Path(folder, name) for folder in folders if folder]
+        path = next((path for path in candidates if os.access(path, os.R_OK)), candidates[-1])
+        try:
+            path.open("rb").close()
+        except OSError as error:
+            fix = "Create it or correct the path, and let this user read it."
+            raise self.fault(key, f"cannot read {path}: {describe(error)}", fix) from None
+        return path
+
+    def secret(self, key: str) -> str | None:
+        """The one line in the file that the key names."""
+        path = self.file(key)
+        if path is None:
+            return None
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+            secret = file.read(_MAX_SECRET_BYTES + 1).strip()
+        if not 0 < len(secret) <= _MAX_SECRET_BYTES or not secret.isprintable():
+            fault = f"{path} does not hold one line of UTF-8 text"
+            raise self.fault(key, fault, "Put the secret in it, and nothing else.")
+        return secret
+
+    def table(self, key: str) -> "Table":
+        data = self._get(key, dict, f"Write it as a table: [{self._full_name(key)}]")
+        return Table(data or {}, self._full_name(key), self._folder)
+
+    def tables(self, key: str) -> Iterator[tuple[str, "Table"]]:
+        """Each [key.NAME] table, with its name."""
+        parent = self.table(key)
+        for name, value in parent._data.items():
+            if not isinstance(value, dict):
+                fix = f"Put it under a heading with a name of your choice: [{key}.NAME]"
+                raise parent.fault(name, "is not a table", fix)
+            yield name, parent.table(name)
+
+    def finish(self) -> None:
+        for key in self._data:
+            if key not in self._known:
+                raise self.fault(key, "unknown key", suggest(key, self._known))
+
+    def _get(self, key: str, kind: type[T], fix: str) -> T | None:
+        self._known.add(key)
+        value = self._data.get(key)
+        if value is not None and type(value) is not kind:
+            raise self.fault(key, "has the wrong type", fix)
+        return value
+
+    def _full_name(self, key: str) -> str:
+        shown = key if _BARE_KEY.fullmatch(key) else repr(key)
+        return f"{self._name}.{shown}" if self._name else shown

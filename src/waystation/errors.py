@@ -1,0 +1,32 @@
+"""Failures that are expected, and so are reported in a sentence and never as a traceback."""
+
+from collections.abc import Iterator
+
+
+class UserError(Exception):
+    """Something that the user can mend. The message says what, and how."""
+
+
+class LinkError(Exception):
+    """A port, broker or server failed us. The actor's supervisor tries again."""
+
+
+class RefusedError(LinkError):
+    """The far side answered and said no, so trying again soon would only cost bytes."""
+
+
+def leaves(error: BaseException) -> Iterator[BaseException]:
+    """The errors inside the groups that nurseries wrap around them."""
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from leaves(inner)
+    else:
+        yield error
+
+
+def describe(error: BaseException) -> str:
+    """The root cause of a network or file error, in the system's own words."""
+    error = next(leaves(error))
+    if error.__cause__ is not None:
+        return describe(error.__cause__)
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -1,0 +1,124 @@
+"""The canonical record and its parts, shared by the gateway and the receiver."""
+
+from collections.abc import Mapping
+from hashlib import blake2b
+from typing import Any, Final, Literal, TypeAlias, get_args
+
+import msgspec
+from msgspec import Struct
+
+RecordType: TypeAlias = Literal["measurement", "position", "state", "event"]
+# From the least to the most trustworthy.
+TimeSource: TypeAlias = Literal["gateway", "network", "device", "derived", "true", "curated"]
+Path: TypeAlias = Literal["lorawan", "ble", "serial", "satellite", "file", "mqtt"]
+Values: TypeAlias = dict[str, Any]
+# Decimal places, for each value that was rounded on its way to us.
+Precision: TypeAlias = Mapping[str, int]
+# key_time, device, type, fingerprint
+Key: TypeAlias = tuple[int, int, RecordType, int]
+
+RECORD_TYPES: Final[tuple[RecordType, ...]] = get_args(RecordType)
+TIME_SOURCES: Final[tuple[TimeSource, ...]] = get_args(TimeSource)
+PATHS: Final[tuple[Path, ...]] = get_args(Path)
+
+# What each path calls the time at which it handled a message.
+PATH_TIME_NAMES: Final[Mapping[Path, str]] = {
+    "lorawan": "network_received_at",
+    "satellite": "satellite_delivered_at",
+    "ble": "ble_synced_at",
+    "file": "file_uploaded_at",
+}
+# Paths on which a device repeats its whole log at every download.
+LOG_PATHS: Final = frozenset({"file", "ble"})
+
+# Flags are stored and sent as these bits. Plain integers, as enum arithmetic is ten times slower.
+CLOCK_AHEAD: Final = 1
+BAD_TS: Final = 2
+TOO_OLD: Final = 4
+CONFLICT: Final = 8
+RETRACTED: Final = 16
+UNSYNCED_CLOCK: Final = 32
+FLAG_NAMES: Final = {
+    CLOCK_AHEAD: "clock_ahead",
+    BAD_TS: "bad_ts",
+    TOO_OLD: "too_old",
+    CONFLICT: "conflict",
+    RETRACTED: "retracted",
+    UNSYNCED_CLOCK: "unsynced_clock",
+}
+TIME_FLAGS: Final = CLOCK_AHEAD | BAD_TS | TOO_OLD | UNSYNCED_CLOCK
+INVALID: Final = CLOCK_AHEAD | BAD_TS | TOO_OLD | CONFLICT | RETRACTED
+
+DIGEST_BITS: Final = 47  # the most that SQLite stores in six bytes
+_canonical = msgspec.msgpack.Encoder(order="sorted").encode
+
+
+def digest(*parts: object) -> int:
+    """A fingerprint or signature. Stores keep these, so the recipe must never change."""
+    return int.from_bytes(blake2b(_canonical(parts), digest_size=6).digest()) >> 1
+
+
+class Twin(Struct, frozen=True, gc=False):
+    """A way to recognise copies of one reading that do not share a key.
+
+    Copies with one signature are the same reading when they are of different forms and at most
+    `within` apart, or of one form and at most `within_form` apart. A reading has each form once,
+    so two copies of one form that are further apart are two readings.
+    """
+
+    signature: int
+    form: int
+    time: int
+    within: int
+    within_form: int = 0
+
+
+class Delivery(Struct, gc=False):
+    """One arrival of a record, or with `count` above one, a run of repeats on one path."""
+
+    path: Path
+    source: str
+    ingested_at: int
+    path_time: int | None = None
+    event: int = 0  # the source event, at the gateway that holds it
+    gateway: str | None = None  # set at a receiver
+    count: int = 1
+    last_seen_at: int | None = None
+
+
+class Record(Struct, gc=False):
+    device: int
+    type: RecordType
+    # The device's time as first stated or, where that identifies nothing, the receive time.
+    key_time: int
+    fingerprint: int
+    time: int | None
+    time_source: TimeSource
+    device_time: int | None
+    values: Values
+    deliveries: list[Delivery]
+    flags: int = 0
+    reason: str | None = None  # why the time is invalid
+    precision: Precision | None = None
+    twins: tuple[Twin, ...] = ()
+    revision: int = 1
+    project: str | None = None
+    entity: str | None = None
+    id: int = 0  # its place in the change sequence of the store that holds it, when new
+    changed: int | None = None  # its place since its latest change
+
+    @property
+    def key(self) -> Key:
+        return self.key_time, self.device, self.type, self.fingerprint
+
+    @property
+    def ingested_at(self) -> int:
+        return self.deliveries[0].ingested_at
+
+
+class Device(Struct, frozen=True, gc=False):
+    id: int
+    uid: str  # what keys call it: fixed for good, whatever happens to its name
+    name: str
+    hardware: tuple[str, ...] = ()  # identities such as "dev_eui:0011223344556677"
+    site: str | None = None  # set at a receiver

@@ -1,0 +1,1 @@
+"""Transports move bytes from devices to the intake, and know nothing of their meaning."""
