@@ -1,0 +1,1 @@
+"""Smart Parks trackers that run the OpenCollar Edge firmware."""

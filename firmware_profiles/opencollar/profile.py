@@ -1,0 +1,53 @@
+"""The profile's entry point: how each path wraps the device's messages."""
+
+from waystation.config.table import Table
+from waystation.firmware_profiles.opencollar.frame import Frame, Windows
+from waystation.firmware_profiles.opencollar.ports import STREAM_PORT, read_message
+from waystation.firmware_profiles.opencollar.status import COMPANY_ID, advertisement
+from waystation.firmware_profiles.opencollar.stream import read_stream
+from waystation.model import Path
+from waystation.profile import Decoded, Profile
+from waystation.times import HOUR, SECOND
+
+
+class OpenCollar:
+    binary = True
+
+    def __init__(self, report_interval: int) -> None:
+        self._windows = Windows().under_half(report_interval)
+
+    def decode(self, payload: bytes, path: Path, port: int | None) -> Decoded:
+        frame = Frame(path, self._windows)
+        if path == "satellite":
+            read_stream(frame, payload)
+        elif path == "lorawan":
+            _read_uplink(frame, port, payload)
+        elif path == "ble" and port == COMPANY_ID:
+            advertisement(frame, payload)
+        elif path == "ble" and port is not None:
+            frame.decoded.notes.append(f"company id {port:04X} is not that of an OpenCollar")
+        elif payload:
+            _read_port(frame, payload[0], payload[1:])
+        else:
+            frame.decoded.problems.append("the frame is empty")
+        return frame.decoded
+
+
+def _read_uplink(frame: Frame, port: int | None, payload: bytes) -> None:
+    if port is not None:
+        _read_port(frame, port, payload)
+    elif payload:
+        frame.decoded.problems.append("the uplink has a payload but no FPort")
+    else:
+        frame.decoded.notes.append("the uplink has no payload")
+
+
+def _read_port(frame: Frame, port: int, payload: bytes) -> None:
+    if port == STREAM_PORT:
+        read_stream(frame, payload)
+    else:
+        read_message(frame, port, payload)
+
+
+def build(options: Table) -> Profile:
+    return OpenCollar(options.duration("report_interval", low=SECOND) or HOUR)
