@@ -1,5 +1,6 @@
 """Failures that are expected, and so are reported in a sentence and never as a traceback."""
 
+import os
 from collections.abc import Iterator
 
 
@@ -29,4 +30,6 @@ def describe(error: BaseException) -> str:
     error = next(leaves(error))
     if error.__cause__ is not None:
         return describe(error.__cause__)
+    if type(error).__module__ == "builtins" and (number := getattr(error, "errno", None)):
+        return os.strerror(number)
     return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -49,12 +49,12 @@ FLAG_NAMES: Final = {
 TIME_FLAGS: Final = CLOCK_AHEAD | BAD_TS | TOO_OLD | UNSYNCED_CLOCK
 INVALID: Final = CLOCK_AHEAD | BAD_TS | TOO_OLD | CONFLICT | RETRACTED
 
-DIGEST_BITS: Final = 47  # the most that SQLite stores in six bytes
 _canonical = msgspec.msgpack.Encoder(order="sorted").encode
 
 
 def digest(*parts: object) -> int:
     """A fingerprint or signature. Stores keep these, so the recipe must never change."""
+    # 47 bits, the most that SQLite stores in six bytes.
     return int.from_bytes(blake2b(_canonical(parts), digest_size=6).digest()) >> 1
 
 

@@ -9,9 +9,12 @@ from typing import Final, Protocol
 from msgspec import Struct, field
 
 from waystation.model import Path, Precision, RecordType, Twin, Values
+from waystation.times import MINUTE
 
 # Stands for the receive time, which a profile does not know, as the time of a twin.
 RECEIVED: Final = -(2**62)
+# How long a counter identifies a message. Eight bits that tick every second come round in 256 s.
+COUNTER_WINDOW: Final = 4 * MINUTE
 
 
 class Reading(Struct, gc=False):
@@ -21,7 +24,7 @@ class Reading(Struct, gc=False):
     time: int | None = None
     # An exact time, from GNSS for instance. It does not replace `time` in the key.
     true_time: int | None = None
-    # Why the stated time is unusable. `time` may still hold what it literally says.
+    # Why `time` is absent or before 2000 although the device stated one.
     bad_time: str | None = None
     # Tells apart readings of one type that share a time. See `waystation.model.digest`.
     fingerprint: int = 0

@@ -1,0 +1,156 @@
+"""Source events: every arrival's bytes, exactly as they came."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Final
+
+import apsw
+import msgspec
+from msgspec import Struct
+
+from waystation.clock import ClockSpan, Stamp
+from waystation.model import Path
+from waystation.store import queries
+from waystation.store.interning import Interned
+from waystation.transport import Arrival
+
+# Under half of MQTT's 65,535 packet ids, so that an id's earlier use is never taken for this one.
+_RESEND_DEPTH: Final = 30_000
+# How far to look for those among the events of other sources.
+_RESEND_HORIZON: Final = 1_000_000
+_PAGE: Final = 100
+
+
+class Origin(Struct, frozen=True, array_like=True, gc=False):
+    source: str
+    path: Path
+    sender: str | None
+
+
+class Remark(Struct, gc=False):
+    problem: str | None = None
+    note: str | None = None
+    secret: bool = False
+    digest: int | None = None
+
+
+class Event(Struct):
+    id: int
+    source: str
+    stamp: Stamp
+    arrival: Arrival
+    remark: Remark
+
+
+class _Facts(Struct, array_like=True, omit_defaults=True, gc=False):
+    path_time: int | None = None
+    message_id: str | None = None
+    id_window: int = 0
+    port: int | None = None
+    link: dict[str, Any] | None = None
+    retained: bool = False
+
+
+_NO_FACTS: Final = _Facts()
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Events:
+    def __init__(self, connection: apsw.Connection) -> None:
+        self._connection = connection
+        self.origins = Interned(connection, "origins", Origin)
+        self.clocks = Interned(connection, "clocks", ClockSpan)
+        self._rows: list[tuple[Any, ...]] = []
+
+    def last_id(self) -> int:
+        return self._connection.execute("SELECT max(id) FROM events").get or 0
+
+    def add(self, number: int, origin: int, clock: int, at: int, arrival: Arrival) -> None:
+        """Queue an event for `flush`."""
+        facts = _Facts(
+            arrival.path_time,
+            arrival.message_id,
+            arrival.id_window,
+            arrival.port,
+            arrival.link,
+            arrival.retained,
+        )
+        blob = None if facts == _NO_FACTS else _encode(facts)
+        self._rows.append((number, origin, clock, at, arrival.packet_id, arrival.payload, blob))
+
+    def add_remark(self, event: int, remark: Remark) -> None:
+        row = (event, remark.problem, remark.note, remark.secret, remark.digest)
+        self._connection.execute("INSERT INTO remarks VALUES (?, ?, ?, ?, ?)", row)
+
+    def has_remark(self, digest: int) -> bool:
+        sql = "SELECT 1 FROM remarks WHERE digest = ? LIMIT 1"
+        return bool(self._connection.execute(sql, (digest,)).get)
+
+    def flush(self) -> None:
+        queries.in_bulk(self._connection, "INSERT INTO events VALUES {rows}", self._rows)
+        self._rows = []
+
+    def forget_packet_ids(self, source: str) -> None:
+        sql = "INSERT OR REPLACE INTO sources VALUES (?, ?)"
+        self._connection.execute(sql, (source, self.last_id()))
+
+    def not_yet_stored(self, source: str, arrivals: Sequence[Arrival]) -> list[Arrival]:
+        """Leave out what a broker resent only because our acknowledgement never reached it."""
+        sql = "SELECT session_after FROM sources WHERE name = ?"
+        session_after = self._connection.execute(sql, (source,)).get or 0
+        latest_uses = queries.all_rows(
+            self._connection,
+            """SELECT packet_id, max(id) FROM (
+                SELECT events.id, packet_id FROM events CROSS JOIN origins ON origins.id = origin
+                WHERE events.id > ? AND packet_id IS NOT NULL AND body ->> 0 = ?
+                ORDER BY events.id DESC LIMIT ?
+            ) WHERE packet_id IN (SELECT value FROM json_each(?)) GROUP BY packet_id""",
+            (
+                max(session_after, self.last_id() - _RESEND_HORIZON),
+                source,
+                _RESEND_DEPTH,
+                msgspec.json.encode([arrival.packet_id for arrival in arrivals]).decode(),
+            ),
+        )
+        events = dict(latest_uses)
+
+        def is_stored(arrival: Arrival) -> bool:
+            if not arrival.resent or arrival.packet_id not in events:
+                return False
+            stored = self.get(events[arrival.packet_id]).arrival
+            return (stored.sender, stored.payload) == (arrival.sender, arrival.payload)
+
+        return [arrival for arrival in arrivals if not is_stored(arrival)]
+
+    def get(self, number: int) -> Event:
+        return self._select("WHERE id = ?", number)[0]
+
+    def count_problems(self) -> int:
+        sql = "SELECT count(*) FROM remarks WHERE problem IS NOT NULL"
+        return int(self._connection.execute(sql).get)
+
+    def newest_first(self, only_problems: bool) -> Iterator[Event]:
+        column, wanted = ("event", "problem IS NOT NULL") if only_problems else ("id", "true")
+        rest = f"WHERE {wanted} AND {column} < ? ORDER BY {column} DESC LIMIT {_PAGE}"
+        before = self.last_id() + 1
+        while page := self._select(rest, before):
+            yield from page
+            before = page[-1].id
+
+    def _select(self, rest: str, number: int) -> list[Event]:
+        sql = "SELECT events.*, problem, note, secret FROM events LEFT JOIN remarks ON event = id"
+        rows = queries.all_rows(self._connection, f"{sql} {rest}", (number,))
+        return [self._from_row(row) for row in rows]
+
+    def _from_row(self, row: Sequence[Any]) -> Event:
+        number, origin_id, clock, at, packet_id, payload, blob, problem, note, secret = row
+        origin = self.origins.get(origin_id)
+        facts = msgspec.msgpack.decode(blob, type=_Facts) if blob else _NO_FACTS
+        arrival = Arrival(
+            origin.path,
+            origin.sender,
+            payload,
+            packet_id=packet_id,
+            **msgspec.structs.asdict(facts),
+        )
+        stamp = Stamp(at, self.clocks.get(clock))
+        return Event(number, origin.source, stamp, arrival, Remark(problem, note, bool(secret)))

@@ -1,0 +1,54 @@
+"""Values that many rows share are stored once, as JSON, and referred to by number."""
+
+from collections.abc import Hashable
+from typing import Final, Generic, TypeVar
+
+import apsw
+import msgspec
+
+T = TypeVar("T", bound=Hashable)
+
+_MAX_CACHED_BYTES: Final = 256 * 1024
+
+
+class Interned(Generic[T]):
+    def __init__(self, connection: apsw.Connection, table: str, kind: type[T]) -> None:
+        self._connection = connection
+        self._table = table
+        self._decode = msgspec.json.Decoder(kind).decode
+        self._ids: dict[T, int] = {}
+        self._values: dict[int, T] = {}
+        self._cached_bytes = 0
+
+    def id_of(self, value: T) -> int:
+        """The value's number, which within a transaction may be a new one."""
+        number = self._ids.get(value)
+        if number is None:
+            body = msgspec.json.encode(value).decode()
+            number = self._query("SELECT id FROM {} WHERE body = ?", body) or self._query(
+                "INSERT INTO {} (body) VALUES (?) RETURNING id", body
+            )
+            self._remember(number, value, body)
+        return number
+
+    def get(self, number: int) -> T:
+        value = self._values.get(number)
+        if value is None:
+            sql = f"SELECT body FROM {self._table} WHERE id = ?"
+            body = self._connection.execute(sql, (number,)).get
+            value = self._decode(body)
+            self._remember(number, value, body)
+        return value
+
+    def latest(self) -> T | None:
+        number = self._query("SELECT max(id) FROM {}")
+        return self.get(number) if number else None
+
+    def _query(self, sql: str, *bindings: str) -> int:
+        return self._connection.execute(sql.format(self._table), bindings).get or 0
+
+    def _remember(self, number: int, value: T, body: str) -> None:
+        self._cached_bytes += len(body)
+        if self._cached_bytes > _MAX_CACHED_BYTES:
+            self._ids, self._values, self._cached_bytes = {}, {}, len(body)
+        self._ids[value], self._values[number] = number, value

@@ -1,0 +1,148 @@
+"""The records table: its rows, and the ways of reading it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Final
+
+import apsw
+import msgspec
+
+from waystation.model import INVALID, RECORD_TYPES, RETRACTED, Key, Record
+from waystation.packing import Detail, Row, Shape, pack, unpack
+from waystation.store import queries
+from waystation.store.interning import Interned
+
+TYPE_NUMBERS: Final = {name: number for number, name in enumerate(RECORD_TYPES)}
+_LISTING_PAGE: Final = 1000
+
+_encode_values = msgspec.json.Encoder().encode
+_decode_values = msgspec.json.Decoder(list).decode
+_encode_detail = msgspec.msgpack.Encoder().encode
+_decode_detail = msgspec.msgpack.Decoder(Detail).decode
+
+
+class Records:
+    def __init__(self, connection: apsw.Connection) -> None:
+        self._connection = connection
+        self.shapes = Interned(connection, "shapes", Shape)
+
+    def head(self) -> int:
+        """The latest place in the change sequence."""
+        sql = """SELECT max(
+            coalesce((SELECT max(id) FROM records), 0),
+            coalesce((SELECT max(changed) FROM records WHERE changed IS NOT NULL), 0))"""
+        return int(self._connection.execute(sql).get)
+
+    def by_id(self, number: int) -> Record:
+        return self._select("WHERE id = ?", number)[0]
+
+    def by_keys(self, keys: Sequence[Key]) -> list[Record]:
+        sql = """SELECT records.* FROM (VALUES {rows}) CROSS JOIN records
+            ON (key_time, device, type, fingerprint) = (column1, column2, column3, column4)"""
+        rows = [(time, device, TYPE_NUMBERS[kind], mark) for time, device, kind, mark in keys]
+        return [self._from_row(row) for row in queries.in_bulk(self._connection, sql, rows)]
+
+    def sharing_time_with(self, record: Record) -> list[Record]:
+        """The device's other records of this type and key time, among them its conflicts."""
+        condition = "WHERE key_time = ? AND device = ? AND type = ? AND id != ? LIMIT 100"
+        kind = TYPE_NUMBERS[record.type]
+        return self._select(condition, record.key_time, record.device, kind, record.id)
+
+    def changes(self, after: int, max_records: int, max_bytes: int) -> list[Record]:
+        """The next records in the change sequence. Each stands at its latest change only."""
+        sql = """SELECT id AS place, * FROM records WHERE id > ?1 AND changed IS NULL
+            UNION ALL SELECT changed, * FROM records WHERE changed > ?1 ORDER BY place LIMIT ?2"""
+        records = []
+        cursor = self._connection.execute(sql, (after, max_records))
+        for row in cursor:
+            records.append(self._from_row(row[1:]))
+            max_bytes -= len(row[-2]) + len(row[-1] or b"")
+            if max_bytes <= 0:
+                break
+        cursor.close()
+        return records
+
+    def count_changed(self, after: int) -> int:
+        sql = """SELECT (SELECT count(*) FROM records WHERE id > ?1)
+            + (SELECT count(*) FROM records WHERE changed > ?1 AND +id <= ?1)"""
+        return int(self._connection.execute(sql, (after,)).get)
+
+    def count_by_flags(self) -> dict[int, int]:
+        sql = "SELECT flags, count(*) FROM records WHERE flags != 0 GROUP BY flags"
+        counts = dict(queries.all_rows(self._connection, sql))
+        total = self._connection.execute("SELECT count(*) FROM records").get
+        return {0: total - sum(counts.values()), **counts}
+
+    def listing(self, devices: Sequence[int] | None, invalid_too: bool) -> Iterator[list[Record]]:
+        """Pages of records in time order.
+
+        The order is worked out first, so that a slow consumer holds no snapshot open, which
+        would make the writer's log grow.
+        """
+        chosen = "" if devices is None else f"AND device IN ({','.join(map(str, devices))})"
+        self._connection.execute(
+            f"""DROP TABLE IF EXISTS temp.listing;
+            CREATE TEMP TABLE listing AS SELECT id AS record FROM records
+            WHERE flags & {RETRACTED if invalid_too else INVALID} = 0 {chosen}
+            ORDER BY key_time + coalesce(time_offset, 0), id"""
+        )
+        condition = """JOIN listing ON id = record
+            WHERE listing.rowid > ? AND listing.rowid <= ? ORDER BY listing.rowid"""
+        start = 0
+        while page := self._select(condition, start, start + _LISTING_PAGE):
+            yield page
+            start += _LISTING_PAGE
+
+    def write(self, new: Sequence[Record], updated: Sequence[Record]) -> None:
+        rows = [self._to_row(record) for record in new]
+        queries.in_bulk(self._connection, "INSERT INTO records VALUES {rows}", rows)
+        rows = [self._to_row(record) for record in updated]
+        sql = """INSERT INTO records VALUES {rows} ON CONFLICT (id) DO UPDATE SET
+            changed = excluded.changed, revision = excluded.revision, flags = excluded.flags,
+            time_offset = excluded.time_offset, ingest_offset = excluded.ingest_offset,
+            event = excluded.event, shape = excluded.shape, readings = excluded.readings,
+            detail = excluded.detail"""
+        queries.in_bulk(self._connection, sql, rows)
+
+    def _select(self, rest: str, *bindings: int) -> list[Record]:
+        rows = queries.all_rows(self._connection, f"SELECT records.* FROM records {rest}", bindings)
+        return [self._from_row(row) for row in rows]
+
+    def _to_row(self, record: Record) -> tuple[Any, ...]:
+        row = pack(record)
+        return (
+            record.id,
+            record.changed,
+            row.key_time,
+            row.device,
+            TYPE_NUMBERS[record.type],
+            row.fingerprint,
+            row.revision,
+            row.flags,
+            row.time,
+            row.ingested_at,
+            row.event,
+            self.shapes.id_of(row.shape),
+            _encode_values(row.values).decode(),
+            row.detail and _encode_detail(row.detail),
+        )
+
+    def _from_row(self, row: Sequence[Any]) -> Record:
+        number, changed, key_time, device, _, *numbers, shape, values, detail = row
+        fingerprint, revision, flags, time, ingested_at, event = numbers
+        record = unpack(
+            Row(
+                self.shapes.get(shape),
+                device,
+                key_time,
+                fingerprint,
+                revision,
+                flags,
+                time,
+                ingested_at,
+                event,
+                _decode_values(values),
+                detail and _decode_detail(detail),
+            )
+        )
+        record.id, record.changed = number, changed
+        return record

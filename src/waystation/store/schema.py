@@ -1,0 +1,142 @@
+"""The store formats. A format's version is the number of its migrations that have been run.
+
+Never edit a released migration: append one. docs/architecture.md explains the layout.
+"""
+
+from collections.abc import Callable
+from typing import Final, NamedTuple
+
+import apsw
+
+
+class Format(NamedTuple):
+    role: str
+    application_id: int
+    migrations: tuple[str | Callable[[apsw.Connection], None], ...]
+
+
+_RECORDS_1: Final = """
+CREATE TABLE store (id TEXT NOT NULL) STRICT;
+INSERT INTO store VALUES (lower(hex(randomblob(8))));
+
+CREATE TABLE devices (
+    id INTEGER PRIMARY KEY,
+    uid TEXT NOT NULL,
+    name TEXT NOT NULL,
+    hardware TEXT NOT NULL,         -- identities, separated by spaces
+    site TEXT
+) STRICT;
+CREATE UNIQUE INDEX devices_by_uid ON devices (uid);
+CREATE TABLE identities (
+    identity TEXT PRIMARY KEY,
+    device INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE shapes (id INTEGER PRIMARY KEY, body TEXT NOT NULL UNIQUE) STRICT;
+CREATE TABLE records (
+    id INTEGER PRIMARY KEY,         -- with `changed`, one sequence of all changes
+    changed INTEGER,
+    key_time INTEGER NOT NULL,
+    device INTEGER NOT NULL,
+    type INTEGER NOT NULL,
+    fingerprint INTEGER NOT NULL,
+    revision INTEGER NOT NULL,
+    flags INTEGER NOT NULL,
+    time_offset INTEGER,            -- from key_time; NULL when the time is unreadable
+    ingest_offset INTEGER NOT NULL,
+    event INTEGER NOT NULL,         -- of the first delivery
+    shape INTEGER NOT NULL,
+    readings TEXT NOT NULL,         -- a JSON array, named by the shape
+    detail BLOB
+) STRICT;
+-- Time comes first so that new readings of all devices share the last page.
+CREATE UNIQUE INDEX records_by_key ON records (key_time, device, type, fingerprint);
+CREATE INDEX records_by_change ON records (changed) WHERE changed IS NOT NULL;
+
+CREATE TABLE twins (
+    device INTEGER NOT NULL,
+    signature INTEGER NOT NULL,
+    time INTEGER NOT NULL,
+    record INTEGER NOT NULL,
+    PRIMARY KEY (device, signature, time, record)
+) STRICT, WITHOUT ROWID;
+"""
+
+_GATEWAY_1: Final = """
+CREATE TABLE origins (id INTEGER PRIMARY KEY, body TEXT NOT NULL UNIQUE) STRICT;
+CREATE TABLE clocks (id INTEGER PRIMARY KEY, body TEXT NOT NULL UNIQUE) STRICT;
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY,
+    origin INTEGER NOT NULL,
+    clock INTEGER NOT NULL,
+    ingested_at INTEGER NOT NULL,
+    packet_id INTEGER,
+    payload BLOB NOT NULL,
+    facts BLOB
+) STRICT;
+CREATE TABLE remarks (
+    event INTEGER PRIMARY KEY,
+    problem TEXT,
+    note TEXT,
+    secret INTEGER NOT NULL,
+    digest INTEGER                  -- of a log frame, so that it is kept once
+) STRICT;
+CREATE INDEX remarks_by_digest ON remarks (digest) WHERE digest IS NOT NULL;
+CREATE INDEX remarks_with_problem ON remarks (event) WHERE problem IS NOT NULL;
+
+CREATE TABLE sources (
+    name TEXT PRIMARY KEY,
+    session_after INTEGER NOT NULL  -- the last event before the broker's packet ids restarted
+) STRICT, WITHOUT ROWID;
+CREATE TABLE upstreams (
+    name TEXT PRIMARY KEY,
+    delivered INTEGER NOT NULL,     -- every change up to this one is acknowledged
+    delivered_at INTEGER
+) STRICT, WITHOUT ROWID;
+"""
+
+_RECEIVER_1: Final = """
+CREATE TABLE senders (              -- one store of one gateway
+    id INTEGER PRIMARY KEY,
+    gateway TEXT NOT NULL,
+    store TEXT NOT NULL,
+    received INTEGER NOT NULL,      -- how far its change sequence is here
+    last_batch INTEGER,
+    UNIQUE (gateway, store)
+) STRICT;
+CREATE TABLE batches (
+    id INTEGER PRIMARY KEY,
+    sender INTEGER NOT NULL,
+    sent_at INTEGER NOT NULL,
+    collected_at INTEGER NOT NULL,
+    loaded_at INTEGER NOT NULL
+) STRICT;
+CREATE TABLE claimants (            -- a device as one sender knows it
+    id INTEGER PRIMARY KEY,
+    sender INTEGER NOT NULL,
+    uid TEXT NOT NULL,
+    name TEXT NOT NULL,
+    device INTEGER NOT NULL,
+    UNIQUE (sender, uid)
+) STRICT;
+CREATE INDEX claimants_by_device ON claimants (device);
+CREATE TABLE claims (
+    id INTEGER PRIMARY KEY,
+    key_time INTEGER NOT NULL,
+    claimant INTEGER NOT NULL,
+    type INTEGER NOT NULL,
+    fingerprint INTEGER NOT NULL,
+    record INTEGER NOT NULL,
+    standing INTEGER,               -- if `record` is a conflict, the record that it disagrees with
+    first_batch INTEGER NOT NULL,
+    last_batch INTEGER NOT NULL,
+    shape INTEGER NOT NULL,
+    body BLOB NOT NULL
+) STRICT;
+CREATE UNIQUE INDEX claims_by_key ON claims (key_time, claimant, type, fingerprint);
+CREATE INDEX claims_by_record ON claims (record);
+CREATE INDEX claims_by_standing ON claims (standing) WHERE standing IS NOT NULL;
+"""
+
+GATEWAY: Final = Format("gateway", int.from_bytes(b"WSgw"), (_RECORDS_1 + _GATEWAY_1,))
+RECEIVER: Final = Format("receiver", int.from_bytes(b"WSrc"), (_RECORDS_1 + _RECEIVER_1,))

@@ -1,0 +1,24 @@
+"""Runs store work off the event loop, one job at a time."""
+
+from collections.abc import Callable
+from typing import TypeVar, TypeVarTuple
+
+import apsw
+import trio
+
+from waystation.errors import LinkError
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._turn = trio.CapacityLimiter(1)
+
+    async def run(self, job: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """Cancellation waits for a job that has begun, so it never splits a transaction."""
+        try:
+            return await trio.to_thread.run_sync(job, *arguments, limiter=self._turn)
+        except apsw.Error as error:
+            raise LinkError(f"the store failed: {error}") from None
