@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from waystation.errors import UserError, describe
+from waystation.model import digest
 from waystation.times import DAY, format_duration, parse_duration
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ class Table:
     def __init__(self, data: Mapping[str, Any], name: str = "", folder: Path = Path()) -> None:
         self._data = data
         self._name = name
-        self._folder = folder
+        self.folder = folder
         self._known: set[str] = set()
 
     def fault(self, key: str, fault: str, fix: str) -> ConfigError:
@@ -91,14 +92,14 @@ class Table:
 
     def path(self, key: str) -> Path | None:
         text = self.text(key)
-        return None if text is None else self._folder / text
+        return None if text is None else self.folder / text
 
     def file(self, key: str) -> Path | None:
         """A file that must be readable. A systemd credential of that name comes first."""
         name = self.text(key)
         if name is None:
             return None
-        folders = [os.environ.get("CREDENTIALS_DIRECTORY"), self._folder]
+        folders = [os.environ.get("CREDENTIALS_DIRECTORY"), self.folder]
         candidates = [Path(folder, name) for folder in folders if folder]
         path = next((path for path in candidates if os.access(path, os.R_OK)), candidates[-1])
         try:
@@ -122,7 +123,7 @@ class Table:
 
     def table(self, key: str) -> "Table":
         data = self._get(key, dict, f"Write it as a table: [{self._full_name(key)}]")
-        return Table(data or {}, self._full_name(key), self._folder)
+        return Table(data or {}, self._full_name(key), self.folder)
 
     def tables(self, key: str) -> Iterator[tuple[str, "Table"]]:
         """Each [key.NAME] table, with its name."""
@@ -132,6 +133,9 @@ class Table:
                 fix = f"Put it under a heading with a name of your choice: [{key}.NAME]"
                 raise parent.fault(name, "is not a table", fix)
             yield name, parent.table(name)
+
+    def digest(self) -> int:
+        return digest(repr(sorted(self._data.items())))
 
     def finish(self) -> None:
         for key in self._data:

@@ -1,0 +1,116 @@
+"""The `json` profile: a flat object, {"ts": ..., "values": {...}}, or an array of both."""
+
+import json
+from datetime import tzinfo
+from typing import Any, Final
+
+from msgspec import Struct
+
+from waystation.config.table import Table
+from waystation.firmware_profiles.json.timestamps import NANOSECONDS_PER, read_time
+from waystation.model import Path, Values
+from waystation.profile import COUNTER_WINDOW, Decoded, Reading
+from waystation.times import DAY
+
+MAX_ELEMENTS: Final = 20_000
+_ENVELOPE_KEYS: Final = frozenset({"ts", "id", "sent_ts", "true_ts"})
+_COORDINATE_LIMITS: Final = {"lat": 90, "lon": 180}
+
+# Unlike faster parsers it takes NaN, so that one failed sensor does not cost the whole message.
+_parse = json.JSONDecoder().decode
+
+
+class JsonProfile(Struct):
+    unit: str = "ms"
+    zone: tzinfo | None = None
+    id_window: int | None = None
+    binary: bool = False
+
+    def decode(self, payload: bytes, path: Path, port: int | None) -> Decoded:
+        if port == 0:
+            return Decoded(notes=["port 0 carries no readings"])
+        try:
+            document = _parse(payload.decode(errors="surrogateescape").removeprefix("\ufeff"))
+        except RecursionError:
+            return Decoded(problems=["the JSON is nested too deep"])
+        except ValueError as error:
+            return Decoded(problems=[f"it is not JSON: {error}" if payload else "it is empty"])
+        decoded = Decoded()
+        if type(document) is not list:
+            self._read(document, decoded, "the message")
+        elif len(document) > MAX_ELEMENTS:
+            decoded.problems.append(f"the array has more than {MAX_ELEMENTS} elements")
+        elif not document:
+            decoded.notes.append("the array is empty")
+        else:
+            for number, element in enumerate(document, 1):
+                self._read(element, decoded, f"element {number}")
+        return decoded
+
+    def _read(self, element: Any, decoded: Decoded, label: str) -> None:
+        if type(element) is not dict:
+            decoded.problems.append(f"{label} is not a JSON object")
+            return
+        values = element.pop("values", {})
+        if type(values) is not dict:
+            decoded.problems.append(f'{label} has "values" that are not an object')
+            return
+        stated, exact, own_id = element.pop("ts", None), element.get("true_ts"), element.get("id")
+        if element:
+            values = {name: v for name, v in element.items() if name not in _ENVELOPE_KEYS} | values
+        if None in values.values():
+            values = {name: value for name, value in values.items() if value is not None}
+
+        reading = Reading("measurement", values)
+        if "lat" in values and "lon" in values:
+            _make_position(reading, values, decoded, label)
+        if not values:
+            decoded.problems.append(f"{label} has no values")
+            return
+        if stated is not None:
+            reading.time, reading.bad_time = read_time(stated, self.unit, self.zone)
+        if exact is not None:
+            reading.true_time, fault = read_time(exact, self.unit, self.zone)
+            if fault:
+                decoded.problems.append(f"{label} has a bad true_ts: {fault}")
+        if own_id is None and reading.bad_time:
+            own_id = stated  # it is no date, but a repeat still repeats it
+        if own_id is not None:
+            reading.message_id = ascii(own_id)
+            reading.id_window = self.id_window or _window_for(own_id)
+        decoded.readings.append(reading)
+
+
+def _make_position(reading: Reading, values: Values, decoded: Decoded, label: str) -> None:
+    if all(
+        type(values[name]) in (int, float) and abs(values[name]) <= limit
+        for name, limit in _COORDINATE_LIMITS.items()
+    ):
+        reading.type = "position"
+    else:
+        decoded.problems.append(f"{label} has a lat or lon that is not a number in range")
+        del values["lat"], values["lon"]
+
+
+def _window_for(own_id: object) -> int:
+    """A small number is a counter, which soon comes round or restarts."""
+    small = type(own_id) is int and own_id < 2**16
+    return COUNTER_WINDOW if small or len(str(own_id)) < 5 else DAY
+
+
+def build(options: Table) -> JsonProfile:
+    unit = options.choice("ts_unit", NANOSECONDS_PER) or "ms"
+    return JsonProfile(unit, _read_zone(options), options.duration("id_window"))
+
+
+def _read_zone(options: Table) -> tzinfo | None:
+    name = options.text("ts_zone")
+    if name is None:
+        return None
+    from zoneinfo import ZoneInfo  # few need it, and it is large
+
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        fix = 'Use a name from the tz database, such as "Africa/Nairobi" or "UTC".'
+        raise options.fault("ts_zone", f"{name!r} is not a known time zone", fix) from None

@@ -1,0 +1,72 @@
+"""Reading a config file, and telling a gateway's from a receiver's."""
+
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Final
+
+from waystation import values
+from waystation.config.table import ConfigError, Table
+from waystation.errors import UserError, describe
+
+_MAX_BYTES: Final = 32 * 1024 * 1024
+
+
+class ConfigFile:
+    """Collects a fault per table, so that one run of `check` shows them all."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        data = _parse(path)
+        self.root = Table(data, "", path.absolute().parent)
+        self.is_receiver = "gateway" not in data and ("receiver" in data or "gateways" in data)
+        self._faults: list[ConfigError] = []
+
+    @contextmanager
+    def section(self, table: Table | None = None) -> Iterator[None]:
+        """Note a fault in the block, or an unknown key left in the table, and carry on."""
+        try:
+            yield
+            if table is not None:
+                table.finish()
+        except ConfigError as fault:
+            self._faults.append(fault)
+
+    def tables(self, key: str) -> Iterator[tuple[str, Table]]:
+        """The [key.NAME] tables."""
+        with self.section():
+            for name, table in self.root.tables(key):
+                if not values.is_name(name):
+                    fix = f"Use 1 to {values.MAX_NAME_LENGTH} printable characters."
+                    raise ConfigError(f"{key}.{name[:40]!r}", "is not a usable name", fix)
+                yield name, table
+
+    def raise_faults(self) -> None:
+        if self._faults:
+            raise UserError("\n".join(f"{self.path}: {fault}" for fault in self._faults))
+
+
+def read_name(table: Table, key: str) -> str | None:
+    name = table.text(key)
+    if name is not None and not values.is_name(name):
+        fix = f"Use 1 to {values.MAX_NAME_LENGTH} printable characters."
+        raise table.fault(key, "is not a usable name", fix)
+    return name
+
+
+def _parse(path: Path) -> dict[str, object]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MAX_BYTES + 1)
+        if len(text) > _MAX_BYTES:
+            raise UserError(f"{path} is over {_MAX_BYTES >> 20} MiB, so it is not a config.")
+        return tomllib.loads(text)
+    except OSError as error:
+        fix = "Name the config file with -c FILE."
+        raise UserError(f"Cannot read {path}: {describe(error)}. {fix}") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
+    except (ValueError, RecursionError) as error:
+        fix = 'Settings are written key = "text", with straight quotes.'
+        raise UserError(f"{path} is not valid TOML: {error}. {fix}") from None

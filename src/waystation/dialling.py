@@ -1,0 +1,53 @@
+"""Opening an outgoing connection, with failures that say which layer failed."""
+
+import socket
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Final
+
+import trio
+
+from waystation.config.network import Endpoint
+from waystation.errors import LinkError, RefusedError, describe, leaves
+
+CONNECT_TIMEOUT: Final = 30.0
+_BROKEN: Final = (OSError, trio.BrokenResourceError, trio.ClosedResourceError)
+
+
+@asynccontextmanager
+async def connect(endpoint: Endpoint) -> AsyncIterator[trio.abc.Stream]:
+    """A stream whose failures, also those within the block, become `LinkError`."""
+    try:
+        with trio.fail_after(CONNECT_TIMEOUT):
+            tcp = await trio.open_tcp_stream(endpoint.host, endpoint.port)
+    except socket.gaierror as error:
+        raise LinkError(f"cannot look up {endpoint.host}: {describe(error)}") from None
+    except OSError as error:
+        raise LinkError(f"cannot connect to {endpoint}: {describe(error)}") from None
+    except trio.TooSlowError:
+        raise LinkError(f"cannot connect to {endpoint}: no answer") from None
+    try:
+        yield tcp if endpoint.tls is None else await _secure(tcp, endpoint, endpoint.tls)
+    except* _BROKEN as errors:
+        raise LinkError(f"lost the connection to {endpoint}: {describe(errors)}") from None
+    finally:
+        await trio.aclose_forcefully(tcp)
+
+
+async def _secure(tcp: trio.abc.Stream, to: Endpoint, tls: ssl.SSLContext) -> trio.abc.Stream:
+    stream = trio.SSLStream(tcp, tls, server_hostname=to.host, https_compatible=True)
+    try:
+        with trio.fail_after(CONNECT_TIMEOUT):
+            await stream.do_handshake()
+    except trio.TooSlowError:
+        raise LinkError(f"TLS with {to} failed: no answer") from None
+    except trio.BrokenResourceError as error:
+        cause = next(leaves(error.__cause__ or error))
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            raise RefusedError(
+                f"the certificate of {to} is not accepted ({cause.verify_message}): "
+                "check ca_file, the host name and this machine's date"
+            ) from None
+        raise LinkError(f"TLS with {to} failed: {describe(error)}") from None
+    return stream

@@ -1,0 +1,1 @@
+"""From arrivals to records on disk: identify, decode, time, match, commit."""

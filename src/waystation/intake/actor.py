@@ -1,0 +1,122 @@
+"""The intake actor, which gathers what sources hand over into group commits."""
+
+import logging
+from typing import Final, NoReturn
+
+import trio
+
+from waystation.clock import Clock
+from waystation.intake.pipeline import Batch, Pipeline, Tally
+from waystation.store.worker import Worker
+from waystation.supervisor import Health
+from waystation.transport import Arrival
+
+log = logging.getLogger(__name__)
+
+# A commit writes several pages however little it holds, so small ones are spaced out.
+COMMIT_SPACING: Final = 0.25
+WORTH_A_COMMIT: Final = 64
+_MAX_GROUP_ARRIVALS: Final = 4096
+_MAX_GROUP_BYTES: Final = 2 * 1024 * 1024
+_QUEUED_BATCHES: Final = 8
+
+
+class Submission:
+    def __init__(self, batch: Batch, hurry: bool) -> None:
+        self.batch = batch
+        self.hurry = hurry
+        self._tally = Tally()
+        self._done = trio.Event()
+
+    @property
+    def is_committed(self) -> bool:
+        return self._done.is_set()
+
+    async def committed(self) -> Tally:
+        await self._done.wait()
+        return self._tally
+
+    def settle(self, tally: Tally) -> None:
+        self._tally = tally
+        self._done.set()
+
+
+class Intake:
+    def __init__(self, pipeline: Pipeline, worker: Worker, clock: Clock) -> None:
+        self.clock = clock
+        self.next_commit = trio.Event()
+        self._pipeline = pipeline
+        self._worker = worker
+        self._send, self._receive = trio.open_memory_channel[Submission](_QUEUED_BATCHES)
+        # Outlives a run, so that what a failed commit held is tried again.
+        self._group: list[Submission] = []
+        self._arrivals = self._bytes = 0
+
+    def inlet(self, source: str) -> "SourceInlet":
+        return SourceInlet(self, source)
+
+    async def enqueue(self, batch: Batch, hurry: bool) -> Submission:
+        submission = Submission(batch, hurry)
+        try:
+            self._send.send_nowait(submission)  # even if cancelled: a radio cannot repeat itself
+        except trio.WouldBlock:
+            await self._send.send(submission)
+        return submission
+
+    async def run(self, health: Health) -> NoReturn:
+        not_before = 0.0
+        if not self._group:
+            health.up("collecting")
+        while True:
+            if not self._group:
+                self._hold(await self._receive.receive())
+            with trio.move_on_at(not_before):
+                while self._arrivals < WORTH_A_COMMIT and not self._is_urgent():
+                    self._hold(await self._receive.receive())
+            not_before = trio.current_time() + COMMIT_SPACING
+            await self._commit()
+            health.up("collecting")
+            health.worked()
+
+    async def flush(self) -> None:
+        """Return once all that was submitted is on disk."""
+        await (await self.inlet("").submit([], hurry=True)).committed()
+
+    def _is_urgent(self) -> bool:
+        return self._group[-1].hurry or self._bytes >= _MAX_GROUP_BYTES
+
+    def _hold(self, submission: Submission) -> None:
+        self._group.append(submission)
+        self._arrivals += len(submission.batch.arrivals)
+        self._bytes += sum(len(arrival.payload) for arrival in submission.batch.arrivals)
+
+    async def _commit(self) -> None:
+        while self._arrivals < _MAX_GROUP_ARRIVALS and self._bytes < _MAX_GROUP_BYTES:
+            try:
+                self._hold(self._receive.receive_nowait())
+            except trio.WouldBlock:
+                break
+        batches = [submission.batch for submission in self._group]
+        tallies = await self._worker.run(self._pipeline.commit, batches)
+        group, self._group, self._arrivals, self._bytes = self._group, [], 0, 0
+        for submission, tally in zip(group, tallies, strict=True):
+            submission.settle(tally)
+            for problem in tally.problems:
+                sender, source = problem.sender or "an unknown sender", submission.batch.source
+                log.warning("%s: kept a bad frame from %.140s: %s", source, sender, problem.text)
+        self.next_commit.set()
+        self.next_commit = trio.Event()
+
+
+class SourceInlet:
+    def __init__(self, intake: Intake, source: str) -> None:
+        self._intake = intake
+        self._source = source
+
+    async def submit(self, arrivals: list[Arrival], *, hurry: bool = False) -> Submission:
+        batch = Batch(self._source, self._intake.clock.stamp(), arrivals)
+        return await self._intake.enqueue(batch, hurry)
+
+    async def forget_packet_ids(self) -> None:
+        batch = Batch(self._source, self._intake.clock.stamp(), [], forget_packet_ids=True)
+        await (await self._intake.enqueue(batch, hurry=True)).committed()

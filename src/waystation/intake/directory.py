@@ -1,0 +1,94 @@
+"""Which device a sender is, and which profile reads its bytes."""
+
+from typing import Final
+
+from msgspec import Struct
+
+from waystation import identity, values
+from waystation.config.gateway import DeviceConfig, GatewayConfig
+from waystation.model import Device, Path
+from waystation.profile import Profile
+from waystation.store.events import Origin
+from waystation.store.gateway import GatewayStore
+
+MAX_DEVICES: Final = 200_000
+_MAX_CACHED: Final = 16_384
+
+
+class Known(Struct, gc=False):
+    origin: int
+    device: int = 0
+    profile: Profile | None = None
+    problem: str | None = None  # why there is no profile
+
+
+class Directory:
+    """Used within transactions, and thrown away when one fails."""
+
+    def __init__(self, store: GatewayStore, config: GatewayConfig) -> None:
+        self._store = store
+        self._config = config
+        self._cache: dict[tuple[str, Path, str | None], Known] = {}
+        self._configured: dict[str, tuple[Device, DeviceConfig]] = {}
+        self._register_configured()
+
+    def look_up(self, source: str, path: Path, sender: str | None) -> Known:
+        known = self._cache.get((source, path, sender))
+        if known is None:
+            if len(self._cache) >= _MAX_CACHED:
+                self._cache.clear()
+            if sender is not None and not values.is_name(sender.partition(":")[2]):
+                sender = None
+            known = Known(self._store.events.origins.id_of(Origin(source, path, sender)))
+            self._identify(known, source, sender)
+            self._cache[source, path, sender] = known
+        return known
+
+    def _identify(self, known: Known, source: str, sender: str | None) -> None:
+        if sender is None:
+            known.problem = f"its sender is not 1 to {values.MAX_NAME_LENGTH} printable characters"
+            return
+        kind, _, name = sender.partition(":")
+        default_profile = self._config.default_profiles.get(source)
+        if sender in self._configured:
+            device, settings = self._configured[sender]
+            known.device, known.profile = device.id, settings.profile or default_profile
+            fix = f"set profile in [devices.{device.name}]"
+        elif adopted := self._store.devices.find([sender]) or self._adopt(sender):
+            known.device, known.profile = adopted.id, default_profile
+            fix = f'add a [devices.NAME] table with a profile and {kind} = "{name}"'
+        else:
+            fix = f"no more than {MAX_DEVICES} devices are adopted, so name it in the config"
+        if known.profile is None:
+            known.problem = f"this device has no profile: {fix}"
+
+    def _adopt(self, sender: str) -> Device | None:
+        if self._store.devices.count() >= MAX_DEVICES:
+            return None
+        kind, _, name = sender.partition(":")
+        device = self._create(name, () if kind == identity.NAME else (sender,))
+        self._store.devices.bind(device, [sender])
+        return device
+
+    def _create(self, name: str, hardware: tuple[str, ...]) -> Device:
+        uid = identity.default_uid(self._config.site, name, hardware)
+        return self._store.devices.create(uid, name, hardware)
+
+    def _register_configured(self) -> None:
+        """Tie each configured device to its history. Hardware outranks a name, which can move."""
+        devices, configured = self._store.devices, self._config.devices
+        found: dict[str, Device] = {}
+        taken: set[int] = set()
+        for by_hardware in (True, False):
+            for name, settings in configured.items():
+                device = devices.find(settings.hardware if by_hardware else settings.names)
+                if device and name not in found and device.id not in taken:
+                    found[name] = device
+                    taken.add(device.id)
+        for name, settings in configured.items():
+            device = found.get(name) or self._create(name, settings.hardware)
+            senders = (*settings.hardware, *settings.names)
+            devices.unbind(device, {identity.named(device.name), *device.hardware} - {*senders})
+            devices.bind(device, senders)
+            devices.describe(device, name, settings.hardware)
+            self._configured |= dict.fromkeys(senders, (devices.get(device.id), settings))

@@ -1,0 +1,22 @@
+"""Transports, profiles and upstreams are found by name, and imported only when configured."""
+
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any, Literal, TypeAlias
+
+from waystation.errors import UserError
+
+Kind: TypeAlias = Literal["sources", "importers", "profiles", "upstreams"]
+
+
+@cache
+def available(kind: Kind) -> dict[str, EntryPoint]:
+    return {point.name: point for point in entry_points(group=f"waystation.{kind}")}
+
+
+def load(kind: Kind, name: str) -> Any:
+    try:
+        return available(kind)[name].load()
+    except ModuleNotFoundError as error:
+        message = f"{name!r} needs the Python module {error.name}, which is not installed."
+        raise UserError(message) from None

@@ -1,0 +1,84 @@
+"""Keeps each actor running, whatever happens to the others."""
+
+import logging
+import random
+from collections.abc import Awaitable, Callable
+from typing import Final, NoReturn, TypeAlias
+
+import trio
+from msgspec import Struct
+
+from waystation import times
+from waystation.errors import LinkError, RefusedError, leaves
+
+log = logging.getLogger(__name__)
+
+FIRST_DELAY: Final = 0.5
+# A run this long counts as a success, even with nothing to do.
+STEADY_AFTER: Final = 120.0
+LONGEST_DELAY_AFTER_CRASH: Final = 60.0
+REFUSAL_PATIENCE: Final = 15  # times the usual longest delay
+
+
+class ActorStatus(Struct):
+    state: str  # starting, up, down or crashed
+    since: int
+    detail: str = ""
+    restarts: int = 0
+
+
+class Health:
+    """How one actor is doing. Only changes are logged, so an outage costs one line."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.status = ActorStatus("starting", times.now())
+        self.has_worked = False
+
+    def up(self, detail: str) -> None:
+        if self._change("up", detail):
+            log.info("%s: %s", self.name, detail)
+
+    def worked(self) -> None:
+        """Note real work done. Merely connecting must not reset the back-off."""
+        self.has_worked = True
+
+    def failed(self, error: Exception) -> None:
+        self.status.restarts += 1
+        faults = [leaf for leaf in leaves(error) if not isinstance(leaf, LinkError)]
+        if faults:
+            if self._change("crashed", type(faults[0]).__name__):
+                log.error("%s: crashed, and will be restarted", self.name, exc_info=error)
+        elif self._change("down", str(next(leaves(error)))):
+            log.warning("%s: %s; will keep trying", self.name, self.status.detail)
+
+    def _change(self, state: str, detail: str) -> bool:
+        if (state, detail) == (self.status.state, self.status.detail):
+            return False
+        since = self.status.since if state == self.status.state else times.now()
+        self.status = ActorStatus(state, since, detail, self.status.restarts)
+        return True
+
+
+Actor: TypeAlias = Callable[[Health], Awaitable[object]]
+
+
+async def supervise(run: Actor, health: Health, longest_delay: float) -> NoReturn:
+    delay = FIRST_DELAY
+    while True:
+        began, limit = trio.current_time(), longest_delay
+        health.has_worked = False
+        try:
+            await run(health)
+        except Exception as error:
+            health.failed(error)
+            if health.status.state == "crashed":
+                limit = LONGEST_DELAY_AFTER_CRASH
+            elif any(isinstance(leaf, RefusedError) for leaf in leaves(error)):
+                limit *= REFUSAL_PATIENCE
+        if health.has_worked or trio.current_time() - began > STEADY_AFTER:
+            delay = FIRST_DELAY
+        delay = min(delay, limit)
+        # Jitter keeps a fleet from returning to a restarted server all at once.
+        await trio.sleep(delay * random.uniform(0.75, 1))
+        delay *= 2

@@ -1,0 +1,1 @@
+"""Logs that were saved to a file."""

@@ -1,0 +1,1 @@
+"""LoRaWAN devices, through a network server."""

@@ -1,0 +1,1 @@
+"""Devices that publish to an MQTT broker."""
