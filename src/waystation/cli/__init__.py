@@ -1,0 +1,50 @@
+"""The `waystation` command."""
+
+import importlib
+from typing import Any, Final
+
+import click
+
+from waystation.errors import UserError, leaves
+from waystation.logs import printable
+
+# Each is imported only when used, which keeps the daemon small and the commands quick.
+_MODULES: Final = {
+    "run": "daemons",
+    "receive": "daemons",
+    "check": "check",
+    "status": "status",
+    "records": "records",
+    "trace": "trace",
+    "events": "events",
+    "import": "importing",
+    "decode": "decode",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = importlib.import_module(f"waystation.cli.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (UserError, ExceptionGroup) as error:
+            mistakes = list(leaves(error))
+            if not all(isinstance(mistake, UserError) for mistake in mistakes):
+                raise
+            lines = str(mistakes[0]).split("\n")
+            raise click.ClickException("\n".join(map(printable, lines))) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="waystation")
+def main() -> None:
+    """An edge gateway that loses nothing and tells the truth about time."""

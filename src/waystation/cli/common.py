@@ -1,0 +1,79 @@
+"""The options that commands share, and getting from a config file to its store."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from waystation.config import gateway, receiver
+from waystation.config.files import ConfigFile
+from waystation.config.gateway import GatewayConfig
+from waystation.config.receiver import ReceiverConfig
+from waystation.errors import UserError
+from waystation.store import database, schema
+from waystation.store.gateway import GatewayStore
+from waystation.store.receiver import ReceiverStore
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def config_option(name: str = "gateway.toml") -> Callable[[F], F]:
+    def default() -> Path:
+        installed = Path("/etc/waystation", name)
+        return installed if not Path(name).exists() and installed.exists() else Path(name)
+
+    return click.option(
+        "-c",
+        "--config",
+        "path",
+        type=click.Path(path_type=Path, readable=False),
+        metavar="FILE",
+        default=default,
+        help=f"The config file. By default {name}, here or in /etc/waystation.",
+    )
+
+
+json_option = click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    callback=lambda _, __, asked: asked or not sys.stdout.isatty(),
+    help="Print JSON, as is done anyway when the output is piped.",
+)
+
+
+def load_config(path: Path, *, links: bool) -> GatewayConfig | ReceiverConfig:
+    file = ConfigFile(path)
+    return receiver.load(file, links=links) if file.is_receiver else gateway.load(file, links=links)
+
+
+def load_gateway(path: Path, *, links: bool) -> GatewayConfig:
+    file = ConfigFile(path)
+    if file.is_receiver:
+        raise UserError(f"{path} is a receiver's config, and this command needs a gateway's.")
+    return gateway.load(file, links=links)
+
+
+@contextmanager
+def gateway_store(config: GatewayConfig) -> Iterator[GatewayStore]:
+    with database.reader(config.store_path, schema.GATEWAY) as connection:
+        yield GatewayStore(connection)
+
+
+@contextmanager
+def receiver_store(config: ReceiverConfig) -> Iterator[ReceiverStore]:
+    with database.reader(config.store_path, schema.RECEIVER) as connection:
+        yield ReceiverStore(connection)
+
+
+@contextmanager
+def any_store(config: GatewayConfig | ReceiverConfig) -> Iterator[GatewayStore | ReceiverStore]:
+    if isinstance(config, GatewayConfig):
+        with gateway_store(config) as store:
+            yield store
+    else:
+        with receiver_store(config) as received:
+            yield received

@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import click
+
+from waystation import logs
+from waystation.cli.common import config_option, load_gateway
+from waystation.config.files import ConfigFile
+from waystation.config.receiver import load as load_receiver
+from waystation.errors import UserError
+
+
+@click.command("run")
+@config_option()
+def run_command(path: Path) -> None:
+    """Run the gateway until it is stopped."""
+    from waystation import gateway
+
+    config = load_gateway(path, links=True)
+    logs.set_up()
+    gateway.run(config)
+
+
+@click.command("receive")
+@config_option("receiver.toml")
+def receive_command(path: Path) -> None:
+    """Run the server that gateways deliver to."""
+    from waystation.receiver import server
+
+    file = ConfigFile(path)
+    if not file.is_receiver:
+        raise UserError(f"{path} is not a receiver's config: it needs [receiver], not [gateway].")
+    config = load_receiver(file, links=True)
+    logs.set_up()
+    server.run(config)

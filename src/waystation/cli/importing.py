@@ -1,0 +1,52 @@
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from waystation.cli.common import config_option, json_option, load_gateway
+from waystation.cli.output import print_fields, print_json, print_table
+from waystation.errors import UserError, describe
+from waystation.importing import import_log
+from waystation.intake.pipeline import Tally
+
+
+@click.command("import")
+@config_option()
+@click.argument("file", type=click.File("rb"))
+@click.option("--device", required=True, metavar="ID", help="The device that wrote the log.")
+@json_option
+def import_command(path: Path, file: BinaryIO, device: str, as_json: bool) -> None:
+    """Take in a raw log file, whether or not the gateway is running.
+
+    FILE has a frame to a line: JSON, or base64 or hex for a binary profile. The counts are of
+    readings found, new and already known, and of damaged lines. Importing again is harmless.
+
+    \b
+    Example:
+      waystation import raw_logs-all-SP0a1b2c_2026-05-10_143000.txt --device collar-7
+    """
+    tally = Tally()
+    try:
+        for tally in import_log(load_gateway(path, links=False), device, file):
+            _show_progress(f"{tally.new + tally.known} readings so far")
+    except OSError as error:
+        raise UserError(f"Cannot read {file.name}: {describe(error)}.") from None
+    finally:
+        _show_progress("")
+    found = tally.new + tally.known
+    counts = {"found": found, "new": tally.new, "known": tally.known, "damaged": tally.damaged}
+    if as_json:
+        problems = [{"line": each.place, "problem": each.text} for each in tally.problems]
+        print_json([counts | {"problems": problems}])
+    else:
+        print_fields(counts)
+        rows = [(each.place, each.text) for each in tally.problems]
+        print_table(("line", "problem"), rows, "The first damaged lines")
+    if tally.damaged and not found:
+        raise UserError(f"No line could be read. Is this a log of {device}, and its profile right?")
+
+
+def _show_progress(text: str) -> None:
+    if sys.stderr.isatty():
+        click.echo(f"\r\033[K{text}", err=True, nl=False)

@@ -1,0 +1,73 @@
+"""Printing: JSON for programs, tables for people. Devices' text never steers the terminal."""
+
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any, Final
+
+import msgspec
+
+from waystation.logs import printable
+
+_ROWS_AT_ONCE: Final = 200
+# Terminals obey these, yet JSON lets them through unescaped.
+_C1_CONTROLS: Final = re.compile(rb"\xc2([\x80-\x9f])")
+
+_encode = msgspec.json.Encoder().encode
+
+
+def print_json(views: Iterable[object]) -> None:
+    """One line each."""
+    write = sys.stdout.buffer.write
+    for view in views:
+        line = _C1_CONTROLS.sub(lambda match: b"\\u00%02x" % match[1][0], _encode(view))
+        write(line + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def print_table(
+    headings: Sequence[str] | None, rows: Iterable[Sequence[object]], title: str | None = None
+) -> int:
+    """Print in pieces, so that any number of rows takes little memory. Return their number.
+
+    The last column wraps, and the others are kept whole where they fit.
+    """
+    from rich.console import Console  # slow to import, and most output is piped
+    from rich.table import Table
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    rows, count = iter(rows), 0
+    while piece := [[cell(item) for item in row] for row in islice(rows, _ROWS_AT_ONCE)]:
+        if title and not count:
+            console.print(f"\n{title}", style="bold")
+        table = Table(box=None, pad_edge=False, show_header=headings is not None)
+        widths = [max(map(len, column)) for column in zip(*piece, strict=True)]
+        fits = sum(widths[:-1]) + 2 * len(widths) + min(widths[-1], 20) <= console.width
+        for number in range(len(widths)):
+            whole = fits and number < len(widths) - 1
+            heading = headings[number] if headings else ""
+            table.add_column(heading, no_wrap=whole, overflow="fold", header_style="dim")
+        for row in piece:
+            table.add_row(*row)
+        console.print(table)
+        count += len(piece)
+    return count
+
+
+def print_fields(fields: Mapping[str, object], title: str | None = None) -> None:
+    print_table(None, [(name, value) for name, value in fields.items() if value is not None], title)
+
+
+def cell(value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    if isinstance(value, Mapping):
+        return " ".join(f"{printable(name)}={cell(item)}" for name, item in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(cell, value))
+    return printable(str(value))

@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import click
+
+from waystation.cli.common import (
+    config_option,
+    gateway_store,
+    json_option,
+    load_config,
+    receiver_store,
+)
+from waystation.cli.output import print_fields, print_json, print_table
+from waystation.config.gateway import GatewayConfig
+from waystation.views.status import gateway_status, receiver_status
+
+_TABLES = {
+    "upstreams": ("pending", "connected", "delivered_at"),
+    "actors": ("state", "since", "detail"),
+    "gateways": ("collected_at",),
+}
+
+
+@click.command("status")
+@config_option()
+@json_option
+def status_command(path: Path, as_json: bool) -> None:
+    """Show what is stored, what waits for each upstream, and what is wrong."""
+    config = load_config(path, links=False)
+    if isinstance(config, GatewayConfig):
+        with gateway_store(config) as store:
+            view = gateway_status(config, store)
+    else:
+        with receiver_store(config) as received:
+            view = receiver_status(config, received)
+    if as_json:
+        print_json([view])
+        return
+    print_fields({name: item for name, item in view.items() if not isinstance(item, dict | list)})
+    for title, columns in _TABLES.items():
+        rows = [(name, *map(item.get, columns)) for name, item in view.get(title, {}).items()]
+        print_table(("name", *columns), rows, title.capitalize())
+    columns = ("ingested_at", "source", "device", "problem")
+    rows = [tuple(map(problem.get, columns)) for problem in view.get("recent_problems", ())]
+    print_table(columns, rows, "Latest bad frames (all of them: waystation events --problems)")

@@ -1,0 +1,145 @@
+"""The socket through which commands reach a running gateway. It lies in the private data folder.
+
+Each message is msgpack behind a four-byte length, and each request gets one answer.
+"""
+
+import os
+import socket
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Final, TypeAlias, TypeVar
+
+import msgspec
+import trio
+from msgspec import Struct
+
+from waystation.errors import LinkError, UserError, describe
+from waystation.store.gateway import Progress
+from waystation.supervisor import ActorStatus, Health
+from waystation.transport import Arrival
+
+T = TypeVar("T")
+
+_MAX_MESSAGE: Final = 16 * 1024 * 1024
+_MAX_CLIENTS: Final = 8
+_TIMEOUT: Final = 60.0
+
+
+class AskStatus(Struct, tag=True):
+    pass
+
+
+class LiveStatus(Struct):
+    actors: dict[str, ActorStatus]
+    progress: dict[str, Progress]
+    clock_trusted: bool
+
+
+class Import(Struct, tag=True):
+    """Answered with a tally once the arrivals are on disk."""
+
+    device: str
+    # The device's config as the command read it, so that a stale daemon does not misread the log.
+    settings: int
+    arrivals: list[Arrival]
+
+
+Request: TypeAlias = AskStatus | Import
+
+
+class _Answer(Struct):
+    error: str | None
+    result: msgspec.Raw
+
+
+@contextmanager
+def _address(data_dir: Path) -> Iterator[str]:
+    """By way of a descriptor, as a socket's path may be only 107 bytes long."""
+    folder = os.open(data_dir, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/control.sock"
+    finally:
+        os.close(folder)
+
+
+def _frame(message: object) -> bytes:
+    body = msgspec.msgpack.encode(message)
+    return len(body).to_bytes(4) + body
+
+
+class Client:
+    def __init__(self, link: socket.socket) -> None:
+        self._link = link
+
+    def ask(self, request: Request, kind: type[T]) -> T:
+        try:
+            self._link.sendall(_frame(request))
+            with self._link.makefile("rb") as file:
+                body = file.read(int.from_bytes(file.read(4)))
+            answer = msgspec.msgpack.decode(body, type=_Answer)
+        except (OSError, msgspec.DecodeError):
+            raise UserError("The gateway stopped answering. See its log, and try again.") from None
+        if answer.error is not None:
+            raise UserError(answer.error)
+        return msgspec.msgpack.decode(answer.result, type=kind)
+
+
+@contextmanager
+def connect(data_dir: Path) -> Iterator[Client | None]:
+    """None if no gateway is running."""
+    with socket.socket(socket.AF_UNIX) as link:
+        link.settimeout(_TIMEOUT)
+        try:
+            with _address(data_dir) as address:
+                link.connect(address)
+        except OSError:
+            client = None
+        else:
+            client = Client(link)
+        yield client
+
+
+async def serve(
+    data_dir: Path, answer: Callable[[Request], Awaitable[object]], health: Health
+) -> None:
+    """Only the holder of the store's lock may call this."""
+    clients = trio.CapacityLimiter(_MAX_CLIENTS)
+
+    async def converse(stream: trio.SocketStream) -> None:
+        with suppress(trio.BrokenResourceError, msgspec.DecodeError, EOFError):
+            async with clients:
+                while True:
+                    await stream.send_all(_frame(await _answer(await _receive(stream), answer)))
+
+    with trio.socket.socket(socket.AF_UNIX) as listener:
+        try:
+            with _address(data_dir) as address:
+                with suppress(FileNotFoundError):
+                    os.unlink(address)  # noqa: PTH108
+                await listener.bind(address)
+                os.chmod(address, 0o600)  # noqa: PTH101
+            listener.listen()
+        except OSError as error:
+            raise LinkError(f"cannot listen in {data_dir}: {describe(error)}") from None
+        health.up("ready for commands")
+        await trio.serve_listeners(converse, [trio.SocketListener(listener)])
+
+
+async def _answer(request: Request, answer: Callable[[Request], Awaitable[object]]) -> object:
+    try:
+        return {"error": None, "result": await answer(request)}
+    except UserError as error:
+        return {"error": str(error), "result": None}
+
+
+async def _receive(stream: trio.SocketStream) -> Request:
+    data, size = bytearray(), 0
+    while len(data) < 4 + size:
+        chunk = await stream.receive_some()
+        data += chunk
+        size = int.from_bytes(data[:4])
+        if not chunk or size > _MAX_MESSAGE:
+            raise EOFError
+    request: Request = msgspec.msgpack.decode(data[4:], type=Request)
+    return request

@@ -1,0 +1,1 @@
+"""Sending the store's changes to servers."""

@@ -1,0 +1,1 @@
+"""What commands show, as plain JSON data. Its names are a contract with users' scripts."""

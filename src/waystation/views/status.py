@@ -1,0 +1,77 @@
+"""How a gateway or a receiver is doing."""
+
+from itertools import islice
+from pathlib import Path
+from typing import Final
+
+from waystation import control
+from waystation.config.gateway import GatewayConfig
+from waystation.config.receiver import ReceiverConfig
+from waystation.model import CONFLICT, INVALID, RETRACTED
+from waystation.store.base import Store
+from waystation.store.gateway import GatewayStore
+from waystation.store.receiver import ReceiverStore
+from waystation.supervisor import ActorStatus
+from waystation.times import format_time
+from waystation.views.events import show_event
+from waystation.views.records import View
+
+_RECENT_PROBLEMS: Final = 3
+_PROBLEM_FIELDS: Final = ("event", "ingested_at", "source", "device", "problem")
+
+
+def gateway_status(config: GatewayConfig, store: GatewayStore) -> View:
+    with control.connect(config.data_dir) as client:
+        live = client.ask(control.AskStatus(), control.LiveStatus) if client else None
+    actors = {name: _show_actor(actor) for name, actor in (live.actors if live else {}).items()}
+    upstreams = {}
+    for name in config.upstream_names:
+        progress = (live and live.progress.get(name)) or store.progress(name)
+        upstreams[name] = {
+            "pending": store.records.count_changed(progress.delivered),
+            "connected": actors.get(f"upstreams.{name}", {}).get("state") == "up",
+            "delivered_at": format_time(progress.delivered_at),
+        }
+    recent = islice(store.events.newest_first(only_problems=True), _RECENT_PROBLEMS)
+    return {
+        "gateway": config.id,
+        "site": config.site,
+        "running": live is not None,
+        "clock_trusted": live and live.clock_trusted,
+        **_totals(store, config.store_path),
+        "undecodable": store.events.count_problems(),
+        "recent_problems": [
+            {name: view[name] for name in _PROBLEM_FIELDS}
+            for view in (show_event(store, event) for event in recent)
+        ],
+        "upstreams": upstreams,
+        "actors": dict(sorted(actors.items())),
+    }
+
+
+def receiver_status(config: ReceiverConfig, store: ReceiverStore) -> View:
+    heard = dict.fromkeys(config.gateway_ids) | store.last_heard()
+    gateways = {name: {"collected_at": format_time(at)} for name, at in heard.items()}
+    return {**_totals(store, config.store_path), "gateways": gateways}
+
+
+def _totals(store: Store, path: Path) -> View:
+    counts = {flags: n for flags, n in store.records.count_by_flags().items() if ~flags & RETRACTED}
+    conflicts = sum(n for flags, n in counts.items() if flags & CONFLICT)
+    files = (path, path.with_name(f"{path.name}-wal"))
+    return {
+        "records": sum(counts.values()),
+        "invalid": sum(n for flags, n in counts.items() if flags & INVALID) - conflicts,
+        "conflicts": conflicts,
+        "devices": store.devices.count(),
+        "store_bytes": sum(file.stat().st_size for file in files if file.exists()),
+    }
+
+
+def _show_actor(actor: ActorStatus) -> View:
+    return {
+        "state": actor.state,
+        "since": format_time(actor.since),
+        "detail": actor.detail,
+        "restarts": actor.restarts,
+    }

@@ -1,0 +1,101 @@
+"""Every delivery and decision behind one record."""
+
+from typing import Final
+
+from waystation import model
+from waystation.errors import UserError
+from waystation.identity import parse_key
+from waystation.model import Record, TimeSource
+from waystation.store.base import Store
+from waystation.store.gateway import GatewayStore
+from waystation.store.receiver import ReceiverStore
+from waystation.times import format_time
+from waystation.views.events import show_event
+from waystation.views.records import View, show_record, show_records
+
+_TIME_SOURCES: Final[dict[TimeSource, str]] = {
+    "curated": "An operator corrected its time.",
+    "true": "Its time is exact: the device had it from GNSS, or sent it as true_ts.",
+    "derived": "The device's clock was measurably off, and its time is corrected for that.",
+    "device": "Its time is the device's own, unchanged.",
+    "network": "The device stated no time, so its time is when the network received it.",
+    "gateway": "The device stated no time, so its time is when the gateway received it.",
+}
+_FLAGS: Final = {
+    model.CLOCK_AHEAD: "It is invalid, as the device's clock is ahead: {reason}.",
+    model.BAD_TS: "It is invalid, as its time cannot be used: {reason}.",
+    model.TOO_OLD: "It is invalid, as it was {reason}.",
+    model.CONFLICT: "It disagrees with a copy that came earlier. That one stands.",
+    model.RETRACTED: "It is retracted: another record holds this reading.",
+    model.UNSYNCED_CLOCK: "Nothing vouched for the gateway's clock when it arrived.",
+}
+
+
+def trace(store: Store, key: str) -> View:
+    record = _find(store, key)
+    others = store.records.sharing_time_with(record)
+    conflicts = [
+        other
+        for other in others
+        if (other.flags | record.flags) & model.CONFLICT and not other.flags & model.RETRACTED
+    ]
+    (view,) = show_records(store, [record])
+    view["decisions"] = _decisions(record)
+    view["conflicts"] = show_records(store, conflicts)
+    if isinstance(store, GatewayStore):
+        for delivery, shown in zip(record.deliveries, view["deliveries"], strict=True):
+            shown.update(show_event(store, store.events.get(delivery.event)) | shown)
+    elif isinstance(store, ReceiverStore):
+        view["claims"] = _claims(store, record)
+    return view
+
+
+def _find(store: Store, text: str) -> Record:
+    parsed = parse_key(text)
+    if parsed is None:
+        raise UserError(f"{text!r} is not a record key. `waystation records` shows the keys.")
+    time, uid, kind, fingerprint = parsed
+    if device := store.devices.with_uid(uid):
+        key = time, device.id, kind, fingerprint
+        records = store.records.by_keys([key])
+        is_gone = not records or records[0].flags & model.RETRACTED
+        if is_gone and isinstance(store, ReceiverStore) and (ours := store.record_claimed_as(key)):
+            return store.records.by_id(ours)
+        if records:
+            return records[0]
+    raise UserError(f"There is no record {text} in this store.")
+
+
+def _decisions(record: Record) -> list[str]:
+    decisions = [_TIME_SOURCES[record.time_source]]
+    decisions += [
+        sentence.format(reason=record.reason)
+        for flag, sentence in _FLAGS.items()
+        if record.flags & flag
+    ]
+    if (arrivals := sum(delivery.count for delivery in record.deliveries)) > 1:
+        decisions.append(f"Its {arrivals} arrivals were recognised as one reading.")
+    forms = {twin.form: twin.time for twin in reversed(record.twins) if twin.within}
+    if len(set(forms.values())) > 1:
+        times = " and ".join(str(format_time(time)) for time in sorted(forms.values()))
+        decisions.append(f"It came as near twins, in forms dated {times}.")
+    if record.revision > 1:
+        decisions.append(f"It is at revision {record.revision}, as later copies changed it.")
+    return decisions
+
+
+def _claims(store: ReceiverStore, record: Record) -> list[View]:
+    views = []
+    for claim in store.claims_on(record.id):
+        batch = store.batch_times(claim.last_batch)
+        views.append(
+            show_record(store, store.claimed(claim))
+            | {
+                "gateway": batch.gateway,
+                "agrees": claim.record == record.id,
+                "sent_at": format_time(batch.sent_at),
+                "collected_at": format_time(batch.collected_at),
+                "loaded_at": format_time(batch.loaded_at),
+            }
+        )
+    return views

@@ -1,0 +1,1 @@
+"""The native protocol, without I/O. docs/protocol.md specifies it."""
