@@ -49,7 +49,7 @@ def arrival_from(line: bytes, path: Path, sender: str, binary: bool) -> Arrival 
     if not binary:
         return Arrival(path, sender, text)
     try:
-        return Arrival(path, sender, _unspell(text))
+        return Arrival(path, sender, _unspell(text.strip(b'"')))
     except ValueError:
         return Arrival(path, sender, text, problem="the line is neither base64 nor hex")
 

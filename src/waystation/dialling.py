@@ -35,6 +35,13 @@ async def connect(endpoint: Endpoint) -> AsyncIterator[trio.abc.Stream]:
         await trio.aclose_forcefully(tcp)
 
 
+def confirm_receipt(stream: trio.abc.Stream) -> None:
+    """Send TCP's acknowledgement now, for a peer that holds back small packets until it comes."""
+    tcp = stream.transport_stream if isinstance(stream, trio.SSLStream) else stream
+    if isinstance(tcp, trio.SocketStream):
+        tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, True)
+
+
 async def _secure(tcp: trio.abc.Stream, to: Endpoint, tls: ssl.SSLContext) -> trio.abc.Stream:
     stream = trio.SSLStream(tcp, tls, server_hostname=to.host, https_compatible=True)
     try:

@@ -39,26 +39,29 @@ def reconcile(ledger: Ledger, copy: Record, known: Record | None = None) -> Matc
     if keyed is None and not copy.twins:
         return _create(ledger, copy, None)
     matches = _find(ledger, copy, keyed)
-    if not matches:
-        return _create(ledger, copy, keyed)
-    if not agree(matches[0], copy):
+    if not matches or (known is not None and known.flags & RETRACTED):
+        match = _create(ledger, copy, keyed)
+    elif agree(matches[0], copy):
+        match = Match(matches[0], _merge(ledger, matches.pop(0), copy))
+    else:
         return _conflict(ledger, matches[0], copy)
+    _absorb(ledger, match, copy, matches)
+    return match
 
-    record = matches[0]
-    effect = _merge(ledger, record, copy)
-    absorbed = []
-    # A copy can be the missing link between records that had nothing in common.
-    for other in matches[1:]:
+
+def _absorb(ledger: Ledger, match: Match, copy: Record, others: list[Record]) -> None:
+    """A copy can be the missing link between records that had nothing in common."""
+    for other in others:
+        record = match.record
         if _shares_form(other, record.twins, besides=copy.twins) or not agree(record, other):
             continue
-        record, newer = (record, other) if record.id < other.id else (other, record)
-        _merge(ledger, record, newer)
+        match.record, newer = (record, other) if record.id < other.id else (other, record)
+        _merge(ledger, match.record, newer)
         newer.flags |= RETRACTED
         newer.revision += 1
         ledger.update(newer, Effect.REVISED)
-        absorbed.append(newer)
-        effect = Effect.REVISED
-    return Match(record, effect, absorbed=tuple(absorbed))
+        match.absorbed += (newer,)
+        match.effect = Effect.REVISED
 
 
 def _create(ledger: Ledger, copy: Record, retracted: Record | None) -> Match:

@@ -70,6 +70,8 @@ def read_uplink(body: bytes) -> Arrival:
         return Arrival("lorawan", sender, body, "its payload is encrypted for a join server")
     stated = times.from_datetime(uplink.time) if uplink.time else None
     believed = _believed_time(stated, uplink.rx_info)
+    if believed is not None and not times.YEAR_2000 <= believed <= times.LATEST:
+        believed = None
     link = _link_facts(uplink)
     if uplink.time and stated != believed:
         link["disbelieved_time"] = uplink.time.isoformat()

@@ -125,6 +125,8 @@ class _Connection:
             raise LinkError(f"the broker at {self._subscriber.broker.endpoint} does not answer")
         if not data:
             raise LinkError(f"the broker at {self._subscriber.broker.endpoint} hung up")
+        # Mosquitto leaves Nagle's algorithm on, which would cost 40 ms for each window.
+        dialling.confirm_receipt(self._stream)
         messages, others = self._reader.feed(bytes(data))
         if messages:
             await self._submit(messages)

@@ -115,7 +115,9 @@ def _read_device(name: str, table: Table, owners: dict[str, str]) -> DeviceConfi
             fault = f"{sender} is also claimed by devices.{owners[sender]}"
             raise table.fault(key, fault, "Keep it for one device only.")
     names = tuple(dict.fromkeys((identity.named(name), senders.pop("topic_id"))))
-    return DeviceConfig(_read_profile(table, None), tuple(senders.values()), names, table.digest())
+    # With no profile and no options for one, it is left to the source.
+    profile = _read_profile(table, "json" if table.unread() else None)
+    return DeviceConfig(profile, tuple(senders.values()), names, table.digest())
 
 
 def _read_source(table: Table, context: SourceContext, config: GatewayConfig) -> None:

@@ -42,8 +42,7 @@ class Table:
         return ConfigError(self._full_name(key), fault, fix)
 
     def missing(self, key: str, example: str) -> ConfigError:
-        unread = [name for name in self._data if name not in self._known]
-        for name in unread:
+        for name in self.unread():
             if get_close_matches(name.lower(), [key], cutoff=0.65):
                 return self.fault(name, "unknown key", f"Did you mean {key}?")
         return self.fault(key, "is missing", f"Add it, such as: {key} = {example}")
@@ -134,13 +133,15 @@ class Table:
                 raise parent.fault(name, "is not a table", fix)
             yield name, parent.table(name)
 
+    def unread(self) -> list[str]:
+        return [key for key in self._data if key not in self._known]
+
     def digest(self) -> int:
         return digest(repr(sorted(self._data.items())))
 
     def finish(self) -> None:
-        for key in self._data:
-            if key not in self._known:
-                raise self.fault(key, "unknown key", suggest(key, self._known))
+        if unknown := self.unread():
+            raise self.fault(unknown[0], "unknown key", suggest(unknown[0], self._known))
 
     def _get(self, key: str, kind: type[T], fix: str) -> T | None:
         self._known.add(key)

@@ -36,7 +36,8 @@ def writer(path: Path, form: Format, vfs: str | None = None) -> Iterator[apsw.Co
             stack.enter_context(_lock(path))
             if not path.exists():
                 path.touch(mode=0o600)  # SQLite gives its other files the same mode
-            connection = stack.enter_context(closing(apsw.Connection(str(path), vfs=vfs)))
+            connection = apsw.Connection(str(path), vfs=vfs)
+            stack.callback(connection.close, True)  # a failed last checkpoint loses nothing
             connection.set_busy_timeout(_BUSY_TIMEOUT_MS)
             version = _version(connection, path, form)
             if connection.readonly("main"):

@@ -1,0 +1,90 @@
+"""The real intake, stores and wire format within the test's process, at times that it chooses."""
+
+import json
+from contextlib import ExitStack
+
+from waystation.clock import ClockSpan, Stamp
+from waystation.config import gateway
+from waystation.config.files import ConfigFile
+from waystation.intake.pipeline import Batch, Pipeline
+from waystation.receiver.loading import Loader
+from waystation.store import database, schema
+from waystation.store.gateway import GatewayStore
+from waystation.store.receiver import ReceiverStore
+from waystation.transport import Arrival
+from waystation.views.records import listing
+from waystation.wire.batches import BatchDecoder, BatchEncoder
+from waystation.wire.messages import Hello
+
+NOW = 1_783_000_000_000  # 2026-07-02T13:46:40Z
+COLLAR = """
+[devices.collar-7]
+profile = "opencollar"
+dev_eui = "0011223344556677"
+ble_address = "d4:e2:33:0a:1b:2c"
+imei = "300000000000001"
+"""
+# Never connected to: it gives adopted senders their profile.
+SOURCE = '[sources.sensors]\ntype = "mqtt"\nurl = "mqtt://127.0.0.1:1"\n'
+
+
+def message(body, device="probe", path="mqtt", **facts):
+    payload = body if isinstance(body, bytes) else json.dumps(body).encode()
+    return Arrival(path, device if ":" in device else f"name:{device}", payload, **facts)
+
+
+class _Inline(ExitStack):
+    def records(self, invalid_too=True):
+        return list(listing(self.store, None, invalid_too))
+
+    def values(self):
+        return [record["values"] for record in self.records(invalid_too=False)]
+
+
+class InlineGateway(_Inline):
+    def __init__(self, folder, settings=COLLAR, name="ridge-1", site="north", vfs=None):
+        super().__init__()
+        self._path = folder / f"{name}.toml"
+        self._head = f'[gateway]\nid = "{name}"\nsite = "{site}"\ndata_dir = "{name}"\n{SOURCE}'
+        self._vfs = vfs
+        self.sent = 0
+        self.restart(settings)
+
+    def restart(self, settings=None):
+        self.close()
+        if settings is not None:
+            self._path.write_text(self._head + settings)
+        self.config = gateway.load(ConfigFile(self._path), links=True)
+        writer = database.writer(self.config.store_path, schema.GATEWAY, self._vfs)
+        self.store = GatewayStore(self.enter_context(writer))
+        self.pipeline = Pipeline(self.store, self.config)
+
+    def take(self, *arrivals, at=NOW, trusted=True, **options):
+        stamp = Stamp(at, ClockSpan("boot", 0, trusted))
+        return self.pipeline.commit([Batch("sensors", stamp, list(arrivals), **options)])[0]
+
+    def publish(self, *bodies, **options):
+        return self.take(*map(message, bodies), **options)
+
+    def problems(self):
+        return [event.remark.problem for event in self.store.events.newest_first(True)][::-1]
+
+    def deliver(self, receiver, page_size=1000):
+        """Send what is new over a fresh connection, and return how many records that was."""
+        config, store, count = self.config, self.store, 0
+        loader = Loader(receiver.store, Hello(config.id, config.site, store.id))
+        encoder, decoder = BatchEncoder(config.site), BatchDecoder(config.site)
+        self.sent = min(self.sent, loader.received)
+        while records := store.records.changes(self.sent, page_size, 10**6):
+            through = records[-1].changed or records[-1].id
+            devices = {record.device: store.devices.get(record.device) for record in records}
+            loader.load(decoder.decode(encoder.encode(records, devices, through, NOW)), NOW)
+            self.sent, count = through, count + len(records)
+        return count
+
+
+class InlineReceiver(_Inline):
+    def __init__(self, folder, vfs=None):
+        super().__init__()
+        writer = database.writer(folder / "received.db", schema.RECEIVER, vfs)
+        self.store = ReceiverStore(self.enter_context(writer))

@@ -1,0 +1,153 @@
+"""The supervisor, the intake and the forwarder, in the test's own event loop."""
+
+import itertools
+import logging
+from contextlib import asynccontextmanager
+
+import pytest
+import trio
+
+from tests.support.inline import NOW, message
+from waystation.clock import Clock
+from waystation.errors import LinkError, RefusedError
+from waystation.intake.actor import Intake
+from waystation.supervisor import Health, supervise
+from waystation.upstreams import forwarder
+from waystation.upstreams.interface import Sender
+
+
+class InlineWorker:
+    """Virtual time would jump ahead while a real thread worked."""
+
+    def __init__(self):
+        self.jobs = 0
+
+    async def run(self, job, *arguments):
+        await trio.lowlevel.checkpoint()
+        self.jobs += 1
+        return job(*arguments)
+
+
+async def delays_between_attempts(error, seconds, worked=False):
+    attempts = []
+
+    async def actor(health):
+        attempts.append(trio.current_time())
+        health.up("connected")
+        if worked:
+            health.worked()
+        raise error
+
+    with trio.move_on_after(seconds):
+        await supervise(actor, Health("actor"), longest_delay=8)
+    return [later - earlier for earlier, later in itertools.pairwise(attempts)]
+
+
+@pytest.mark.parametrize(
+    ("error", "longest"), [(LinkError("no"), 8), (RefusedError("no"), 120), (KeyError(), 60)]
+)
+async def test_an_actor_that_only_connects_is_retried_ever_more_slowly(
+    autojump_clock, error, longest
+):
+    delays = await delays_between_attempts(error, 1000)
+    assert len(delays) > 10
+    for number, delay in enumerate(delays):
+        assert 0.749 <= delay / min(0.5 * 2**number, longest) <= 1.001
+
+
+async def test_real_work_resets_the_back_off(autojump_clock):
+    assert max(await delays_between_attempts(LinkError("no"), 20, worked=True)) <= 0.501
+
+
+async def test_an_outage_costs_one_log_line_and_only_a_crash_has_a_traceback(
+    autojump_clock, caplog
+):
+    async def fail(error, health):
+        async with trio.open_nursery():
+            raise error
+
+    with caplog.at_level(logging.INFO), trio.move_on_after(3600):
+        async with trio.open_nursery() as nursery:
+            for error in (LinkError("unplugged"), KeyError("bug")):
+                actor = lambda health, error=error: fail(error, health)  # noqa: E731
+                nursery.start_soon(supervise, actor, Health(type(error).__name__), 4)
+    lines = sorted((line.getMessage()[:9], bool(line.exc_info)) for line in caplog.records)
+    assert lines == [("KeyError:", True), ("LinkError", False)]
+
+
+@pytest.fixture
+async def intake(gateway, nursery):
+    intake = Intake(gateway.pipeline, InlineWorker(), Clock(trust_system=True))
+    nursery.start_soon(intake.run, Health("intake"))
+    return intake
+
+
+async def test_steady_traffic_shares_commits_and_an_idle_intake_makes_none(
+    autojump_clock, gateway, intake
+):
+    for number in range(1000):
+        receipt = await intake.inlet("sensors").submit([message({"n": number})])
+        await trio.sleep(0.01)
+    await receipt.committed()
+    await trio.sleep(3600)
+    assert len(gateway.values()) == 1000
+    assert 35 <= intake._worker.jobs <= 42
+
+
+async def test_a_lone_or_hurried_arrival_does_not_wait(autojump_clock, intake):
+    for hurry in (False, True, True):
+        await (await intake.inlet("sensors").submit([message({"a": 1})], hurry=hurry)).committed()
+    assert trio.current_time() == 0
+
+
+async def test_a_stalled_store_holds_sources_back(autojump_clock, gateway):
+    intake, submitted = Intake(gateway.pipeline, InlineWorker(), Clock(trust_system=True)), 0
+    with trio.move_on_after(60):
+        while submitted < 1000:
+            await intake.inlet("sensors").submit([message({"a": 1})])
+            submitted += 1
+    assert submitted == 8
+
+
+class SlowUpstream:
+    """Answers a page after this many seconds for each of its records."""
+
+    address, received = "slow", None
+
+    def __init__(self, seconds):
+        self.seconds, self.pages, self.connections = seconds, None, 0
+
+    @asynccontextmanager
+    async def connect(self, sender):
+        self.connections += 1
+        self.inlet, self.pages = trio.open_memory_channel(100)
+        yield self
+
+    async def send(self, page):
+        self.inlet.send_nowait(page)
+
+    async def acknowledgement(self):
+        page = await self.pages.receive()
+        await trio.sleep(self.seconds * len(page.records))
+        return page.through
+
+
+async def forward(gateway, upstream, seconds):
+    gateway.publish(*({"ts": NOW - n, "text": "x" * 1000} for n in range(1000)))
+    sender = Sender("ridge-1", "north", gateway.store.id)
+    actor = forwarder.Forwarder("hq", upstream, sender, gateway.store, InlineWorker(), trio.Event)
+    with trio.move_on_after(seconds):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(supervise, actor.run, Health("hq"), 60)
+            nursery.start_soon(actor.keep_saving, Health("saver"))
+    return gateway.store.progress("hq").delivered
+
+
+async def test_an_upstream_that_reads_but_never_answers_is_dropped(autojump_clock, gateway):
+    upstream = SlowUpstream(float("inf"))
+    assert await forward(gateway, upstream, seconds=62) == 0
+    assert (upstream.connections, upstream.pages.statistics().current_buffer_used) == (2, 3)
+
+
+async def test_pages_shrink_until_a_slow_link_can_carry_them(autojump_clock, gateway):
+    assert await forward(gateway, SlowUpstream(seconds=2), seconds=3600) == 1000

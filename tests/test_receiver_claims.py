@@ -1,0 +1,124 @@
+"""The receiver keeps each gateway's claim, and owns the record that they make together."""
+
+import pytest
+
+from tests.support.inline import NOW, InlineGateway, message
+from waystation.merging import Effect
+from waystation.model import RETRACTED
+from waystation.views.trace import trace
+
+TS = NOW - 1000
+EUI = "dev_eui:0011223344556677"
+
+
+@pytest.fixture
+def other(tmp_path):
+    with InlineGateway(tmp_path, "", name="ridge-2") as other:
+        yield other
+
+
+def revise(gateway, number=1, **changes):
+    """Change a gateway's record, as a correction would."""
+    with gateway.store.transaction():
+        ledger = gateway.store.ledger()
+        record = ledger.by_id(number)
+        for name, value in changes.items():
+            setattr(record, name, value)
+        record.revision += 1
+        ledger.update(record, Effect.REVISED)
+        ledger.flush()
+
+
+def test_two_gateways_make_one_record_and_the_earlier_delivery_is_first(gateway, other, receiver):
+    gateway.publish({"ts": TS, "a": 1}, at=NOW + 5)
+    other.publish({"ts": TS, "a": 1, "b": 2})
+    gateway.deliver(receiver)
+    other.deliver(receiver)
+    (record,) = receiver.records()
+    assert (record["values"], record["revision"], record["site"]) == ({"a": 1, "b": 2}, 2, "north")
+    assert [delivery["gateway"] for delivery in record["deliveries"]] == ["ridge-2", "ridge-1"]
+    claims = trace(receiver.store, gateway.records()[0]["key"])["claims"]
+    assert {c["gateway"]: c["values"] for c in claims} == {
+        "ridge-1": {"a": 1},
+        "ridge-2": {"a": 1, "b": 2},
+    }
+
+
+@pytest.mark.parametrize(("sender", "records"), [("weather", 2), (EUI, 1)])
+def test_across_sites_only_a_hardware_id_means_the_same_device(
+    tmp_path, gateway, receiver, sender, records
+):
+    gateway.restart('[devices.tag]\ndev_eui = "0011223344556677"')
+    with InlineGateway(tmp_path, "", name="far", site="south") as far:
+        for each in (far, gateway):
+            each.take(message({"ts": TS, "a": 1}, sender))
+            each.deliver(receiver)
+    assert [record["device"] for record in receiver.records()] == [
+        sender.replace(EUI, "tag")
+    ] * records
+    assert len({record["key"] for record in receiver.records()}) == records
+
+
+def test_clockless_readings_of_two_gateways_never_merge(gateway, other, receiver):
+    for each in (gateway, other):
+        each.publish({"a": 1})
+        each.deliver(receiver)
+    assert receiver.values() == [{"a": 1}] * 2
+
+
+def test_sending_everything_again_changes_nothing(gateway, receiver):
+    gateway.publish({"ts": TS, "a": 1}, {"ts": TS, "a": 2}, {"ts": TS, "b": 1}, {"c": 1})
+    gateway.deliver(receiver)
+    before = receiver.records()
+    gateway.sent = 0
+    assert gateway.deliver(receiver) == 3
+    assert receiver.records() == before
+
+
+def test_a_new_delivery_is_forwarded_without_raising_the_revision(gateway, receiver):
+    for body in ({"ts": TS, "a": 1}, {"ts": TS, "a": 1}):
+        gateway.publish(body)
+        gateway.deliver(receiver)
+    (record,) = receiver.records()
+    assert (record["revision"], len(record["deliveries"])) == (1, 2)
+
+
+def test_a_revised_claim_replaces_what_it_said_and_the_best_time_wins(gateway, other, receiver):
+    for each in (gateway, other):
+        each.publish({"ts": TS, "a": 1} if each is other else {"ts": TS, "a": 1, "wrong": 9})
+        each.deliver(receiver)
+    revise(gateway, values={"a": 1}, time=TS - 500, time_source="curated")
+    gateway.deliver(receiver)
+    (record,) = receiver.records()
+    assert (record["values"], record["time_source"], record["revision"]) == ({"a": 1}, "curated", 2)
+
+
+def test_a_record_is_retracted_only_when_every_claim_is(gateway, other, receiver):
+    for each in (gateway, other):
+        each.publish({"ts": TS, "a": 1})
+        each.deliver(receiver)
+    key = receiver.records()[0]["key"]
+    for each, left in ((gateway, 1), (other, 0)):
+        revise(each, flags=RETRACTED)
+        each.deliver(receiver)
+        assert len(receiver.records()) == left
+    assert trace(receiver.store, key)["flags"] == ["retracted"]
+
+
+def test_a_conflict_between_gateways_ends_when_one_mends_its_claim(gateway, other, receiver):
+    for value, each in enumerate((gateway, other)):
+        each.publish({"ts": TS, "a": value})
+        each.deliver(receiver)
+    standing, conflict = receiver.records()
+    assert (standing["values"], conflict["flags"]) == ({"a": 0}, ["conflict"])
+    shown = trace(receiver.store, standing["key"])
+    assert [each["key"] for each in shown["conflicts"]] == [conflict["key"]]
+    assert {c["gateway"]: c["agrees"] for c in shown["claims"]} == {
+        "ridge-1": True,
+        "ridge-2": False,
+    }
+
+    revise(other, values={"a": 0})
+    other.deliver(receiver)
+    (record,) = receiver.records()
+    assert (record["key"], len(record["deliveries"])) == (standing["key"], 2)
