@@ -63,7 +63,7 @@ def one_reading_by_three_paths(site, gateway, receiver, network, base_station):
     logged = collar.stored(2, collar.full_fix(taken, *place, alt=301.25), taken + 3)
 
     tell("A collar's fix from an hour ago comes by LoRaWAN: no altitude, and its clock is 2 s off.")
-    network.publish(*uplink(EUI, 16, short))
+    network.publish(*uplink(EUI, 13, short))
     receiver.wait_for_records(1)
     show(receiver, "records")
 
