@@ -77,9 +77,9 @@ class Daemon:
             self.process.kill()
             self.process.wait()
 
-    def ask(self, command, *arguments):
+    def ask(self, command, *arguments, **options):
         """The JSON lines that a command prints."""
-        done = waystation(command, "-c", self.config, *arguments)
+        done = waystation(command, "-c", self.config, *arguments, **options)
         assert done.returncode == 0, done.stderr
         return [json.loads(line) for line in done.stdout.split("\n") if line]
 

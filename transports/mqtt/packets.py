@@ -1,7 +1,7 @@
 """Cutting an MQTT byte stream into packets, and reading the one that carries messages.
 
-paho would hold a packet of any size in memory, and spends longer on a message than all the rest
-of the gateway does. So messages are read here, and every other packet is left to paho.
+paho would hold a packet of any size in memory, and takes nine times as long over a message. So
+messages are read here, and every other packet is left to paho.
 """
 
 from typing import Final

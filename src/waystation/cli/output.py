@@ -31,9 +31,10 @@ def print_table(
 ) -> int:
     """Print in pieces, so that any number of rows takes little memory. Return their number.
 
-    The last column wraps, and the others are kept whole where they fit.
+    Only the last column wraps, so that a key or a time can be copied whole.
     """
     from rich.console import Console  # slow to import, and most output is piped
+    from rich.padding import Padding
     from rich.table import Table
 
     console = Console(markup=False, emoji=False, highlight=False)
@@ -41,17 +42,19 @@ def print_table(
     while piece := [[cell(item) for item in row] for row in islice(rows, _ROWS_AT_ONCE)]:
         if title and not count:
             console.print(f"\n{title}", style="bold")
-        table = Table(box=None, pad_edge=False, show_header=headings is not None)
+        count += len(piece)
         widths = [max(map(len, column)) for column in zip(*piece, strict=True)]
-        fits = sum(widths[:-1]) + 2 * len(widths) + min(widths[-1], 20) <= console.width
-        for number in range(len(widths)):
-            whole = fits and number < len(widths) - 1
-            heading = headings[number] if headings else ""
-            table.add_column(heading, no_wrap=whole, overflow="fold", header_style="dim")
+        if sum(widths[:-1]) + 2 * len(widths) + min(widths[-1], 30) > console.width:
+            for *head, last in piece:
+                console.print("  ".join(head), soft_wrap=True)
+                console.print(Padding.indent(last, 4))
+            continue
+        table = Table(box=None, pad_edge=False, show_header=headings is not None)
+        for number, heading in enumerate(headings or [""] * len(widths), 1):
+            table.add_column(heading, no_wrap=number < len(widths), overflow="fold")
         for row in piece:
             table.add_row(*row)
         console.print(table)
-        count += len(piece)
     return count
 
 
