@@ -75,7 +75,8 @@ def test_a_sender_that_cannot_be_a_name_is_not_adopted(gateway, name):
 
 
 class Faulty:
-    def decode(self, payload, path, port):
+    def decode(self, frame):
+        payload = frame.payload
         if payload == b"raise":
             raise ZeroDivisionError("at -23.98, 31.55")
         fingerprint = 2**80 if payload == b"poison" else 0

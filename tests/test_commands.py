@@ -17,8 +17,6 @@ from tests.support import collar, collar_vectors, vectors
 from tests.support.inline import COLLAR
 from tests.support.processes import COMMAND, wait_until, waystation
 from tests.support.vectors import needs_vectors
-from waystation import plugins
-from waystation.config.table import Table
 from waystation.times import from_datetime
 
 ROOT = Path(__file__).parent.parent
@@ -158,24 +156,6 @@ def test_systemd_hears_ready_and_the_journal_gets_priorities(site):
 def test_a_data_folder_may_lie_deeper_than_a_sockets_path_can(site):
     gateway = site.gateway(name="r" * 120).start()
     assert wait_until(gateway.status)["running"]
-
-
-def test_every_profile_decodes_its_example_frames():
-    for name, point in plugins.available("profiles").items():
-        profile = plugins.load("profiles", name)(Table({}))
-        folder = ROOT / "firmware_profiles" / point.module.split(".")[2]
-        examples = list(map(json.loads, (folder / "examples.jsonl").read_text().splitlines()))
-        assert examples
-        for each in examples:
-            payload = each["text"].encode() if "text" in each else bytes.fromhex(each["hex"])
-            decoded = profile.decode(payload, each["path"], each["port"])
-            assert len(decoded.problems) == each["problems"], each["note"]
-            for reading, expected in zip(decoded.readings, each["readings"], strict=True):
-                assert (reading.type, reading.time) == (expected["type"], expected["time"])
-                assert reading.values.keys() == expected["values"].keys(), each["note"]
-                for field, value in expected["values"].items():
-                    wanted = pytest.approx(value) if isinstance(value, float) else value
-                    assert reading.values[field] == wanted, (each["note"], field)
 
 
 @needs_vectors

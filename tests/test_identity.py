@@ -64,7 +64,8 @@ def test_device_type_and_time_each_make_a_different_key(gateway):
 class Rounding:
     """Frames are a number, and the count of its decimals is its precision."""
 
-    def decode(self, payload, path, port):
+    def decode(self, frame):
+        payload = frame.payload
         places = len(payload.partition(b".")[2])
         return Decoded([Reading("measurement", {"a": float(payload)}, TS, precision={"a": places})])
 

@@ -123,9 +123,8 @@ def test_a_mistake_is_named(site, content, device, fault):
     assert done.returncode != 0 and fault in done.stderr
 
 
-def test_a_gateway_that_predates_the_devices_config_does_not_misread_its_log(site):
+def test_a_running_gateway_learns_of_a_device_that_was_just_added(site):
     site.gateway().start()
     log = site.folder / "log.txt"
     log.write_text(made_up_log(1)[0])
-    done = waystation("import", "-c", site.gateway(COLLAR).config, log, "--device", "collar-7")
-    assert done.returncode == 1 and "Restart it" in done.stderr
+    assert take(site.gateway(COLLAR), log) == (1, 1, 0, 0)

@@ -15,7 +15,7 @@ from tests.support.vectors import needs_vectors
 from waystation.config.table import ConfigError, Table
 from waystation.firmware_profiles.opencollar.profile import build
 from waystation.model import PATHS, Twin, digest
-from waystation.profile import RECEIVED
+from waystation.profile import RECEIVED, Frame
 
 T = 1_780_000_000
 MS = T * 1000
@@ -25,7 +25,11 @@ COMPANY_ID = 0x0A61
 KEY = bytes.fromhex("f1e2d3c4b5a69788796a5b4c3d2e1f90")
 PIN = bytes([9, 7, 5, 3])
 
-decode = build(Table({})).decode
+PROFILE = build(Table({}))
+
+
+def decode(payload, path, port):
+    return PROFILE.decode(Frame(payload, path, port))
 
 
 def uplink(port, payload):
@@ -314,8 +318,8 @@ def test_live_and_stored_copies_are_twins():
 )
 def test_a_short_report_interval_narrows_the_windows(interval, within, within_form):
     profile = build(Table({"report_interval": interval}))
-    assert windows(profile.decode(status(), "lorawan", 4)) == [(within, -1)]
-    logged = profile.decode(stored(4, status(), T), "satellite", None)
+    assert windows(profile.decode(Frame(status(), "lorawan", 4))) == [(within, -1)]
+    logged = profile.decode(Frame(stored(4, status(), T), "satellite", None))
     assert windows(logged) == [(within, within_form)]
 
 

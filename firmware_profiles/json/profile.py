@@ -1,15 +1,14 @@
 """The `json` profile: a flat object, {"ts": ..., "values": {...}}, or an array of both."""
 
 import json
+import math
 from datetime import tzinfo
 from typing import Any, Final
-
-from msgspec import Struct
 
 from waystation.config.table import Table
 from waystation.firmware_profiles.json.timestamps import NANOSECONDS_PER, read_time
 from waystation.model import Path, Values
-from waystation.profile import COUNTER_WINDOW, Decoded, Reading
+from waystation.profile import COUNTER_WINDOW, Decoded, Frame, Profile, Reading
 from waystation.times import DAY
 
 MAX_ELEMENTS: Final = 20_000
@@ -20,14 +19,23 @@ _COORDINATE_LIMITS: Final = {"lat": 90, "lon": 180}
 _parse = json.JSONDecoder().decode
 
 
-class JsonProfile(Struct):
-    unit: str = "ms"
-    zone: tzinfo | None = None
-    id_window: int | None = None
-    binary: bool = False
+class JsonProfile(Profile):
+    binary = False
 
-    def decode(self, payload: bytes, path: Path, port: int | None) -> Decoded:
-        if port == 0:
+    def __init__(self, unit: str, zone: tzinfo | None, id_window: int | None) -> None:
+        self.unit = unit
+        self.zone = zone
+        self.id_window = id_window
+
+    def sample(self, path: Path, time: int) -> Frame:
+        values = {"temperature": round(20 + 5 * math.sin(time / DAY * math.tau), 1), "battery": 3.6}
+        body = {"ts": time * 10**6 // NANOSECONDS_PER[self.unit], "values": values}
+        payload = json.dumps(body, separators=(",", ":")).encode()
+        return Frame(payload, path, 1 if path == "lorawan" else None, time)
+
+    def decode(self, frame: Frame) -> Decoded:
+        payload = frame.payload
+        if frame.port == 0:
             return Decoded(notes=["port 0 carries no readings"])
         try:
             document = _parse(payload.decode(errors="surrogateescape").removeprefix("\ufeff"))
@@ -100,17 +108,4 @@ def _window_for(own_id: object) -> int:
 
 def build(options: Table) -> JsonProfile:
     unit = options.choice("ts_unit", NANOSECONDS_PER) or "ms"
-    return JsonProfile(unit, _read_zone(options), options.duration("id_window"))
-
-
-def _read_zone(options: Table) -> tzinfo | None:
-    name = options.text("ts_zone")
-    if name is None:
-        return None
-    from zoneinfo import ZoneInfo  # few need it, and it is large
-
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        fix = 'Use a name from the tz database, such as "Africa/Nairobi" or "UTC".'
-        raise options.fault("ts_zone", f"{name!r} is not a known time zone", fix) from None
+    return JsonProfile(unit, options.zone("ts_zone"), options.duration("id_window"))

@@ -28,7 +28,7 @@ class Windows(NamedTuple):
         return Windows(min(self.live_to_stored, limit), min(self.stored_to_stored, limit))
 
 
-class Frame:
+class FrameReader:
     __slots__ = ("_stored_times", "_windows", "decoded", "path", "store_time")
 
     def __init__(self, path: Path, windows: Windows) -> None:

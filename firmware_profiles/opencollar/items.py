@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Mapping
 from struct import unpack
 from typing import Final, NamedTuple, TypeAlias
 
-from waystation.firmware_profiles.opencollar.frame import Frame, MalformedError
+from waystation.firmware_profiles.opencollar.frame import FrameReader, MalformedError
 from waystation.model import Values
 from waystation.times import SECOND
 
@@ -90,13 +90,13 @@ _APP_KEY_HEAD: Final = bytes((5, 0x04, 16))
 _KEY_BYTES: Final = 16
 
 
-def settings(frame: Frame, port: int, payload: bytes) -> None:
+def settings(frame: FrameReader, port: int, payload: bytes) -> None:
     frame.decoded.secret = True
     old = None if payload.startswith(_APP_KEY_HEAD) else _split_old(payload, _OLD_SETTING_SIZES)
     _add(frame, port, _SETTINGS, old, _split_new(payload, _OLD_SETTING_SIZES))
 
 
-def current_values(frame: Frame, port: int, payload: bytes) -> None:
+def current_values(frame: FrameReader, port: int, payload: bytes) -> None:
     old = None if payload[0] == _VALUE_FAMILY else _split_old(payload, {})
     _add(frame, port, _VALUES, old, _split_new(payload, (_VALUE_FAMILY,)))
 
@@ -124,7 +124,11 @@ def _split(payload: bytes, address_bytes: int) -> Items | None:
 
 
 def _add(
-    frame: Frame, port: int, known: Mapping[Address, Meaning], old: Items | None, new: Items | None
+    frame: FrameReader,
+    port: int,
+    known: Mapping[Address, Meaning],
+    old: Items | None,
+    new: Items | None,
 ) -> None:
     if old and new:
         frame.decoded.notes.append(f"port {port}: the list fits two layouts, so it is not shown")

@@ -12,9 +12,9 @@ from waystation.firmware_profiles.opencollar import (
     status,
     texts,
 )
-from waystation.firmware_profiles.opencollar.frame import Frame, MalformedError
+from waystation.firmware_profiles.opencollar.frame import FrameReader, MalformedError
 
-Reader: TypeAlias = Callable[[Frame, int, bytes], None]
+Reader: TypeAlias = Callable[[FrameReader, int, bytes], None]
 
 
 class Kind(NamedTuple):
@@ -70,7 +70,7 @@ COUNTS_HEADER: Final[Mapping[int, Callable[[int], bool]]] = {
 }
 
 
-def read_message(frame: Frame, port: int, message: bytes) -> None:
+def read_message(frame: FrameReader, port: int, message: bytes) -> None:
     try:
         if kinds := _MESSAGES.get(port):
             _read_with_header(frame, port, message, kinds)
@@ -85,7 +85,9 @@ def read_message(frame: Frame, port: int, message: bytes) -> None:
         frame.decoded.problems.append(f"port {port}: {error}")
 
 
-def _read_with_header(frame: Frame, port: int, message: bytes, kinds: Mapping[int, Kind]) -> None:
+def _read_with_header(
+    frame: FrameReader, port: int, message: bytes, kinds: Mapping[int, Kind]
+) -> None:
     if len(message) < HEADER_BYTES:
         raise MalformedError("the message ends before its length byte")
     kind = kinds.get(message[0])
@@ -99,7 +101,7 @@ def _read_with_header(frame: Frame, port: int, message: bytes, kinds: Mapping[in
     kind.read(frame, port, data)
 
 
-def _fit_to_length(frame: Frame, port: int, data: bytes, length: int) -> bytes:
+def _fit_to_length(frame: FrameReader, port: int, data: bytes, length: int) -> bytes:
     if port in COUNTS_HEADER and len(data) == length - HEADER_BYTES:
         return data  # their readers refuse any size that is no whole report
     if len(data) < length:

@@ -3,7 +3,7 @@
 from struct import Struct
 from typing import Final
 
-from waystation.firmware_profiles.opencollar.frame import Frame, MalformedError
+from waystation.firmware_profiles.opencollar.frame import FrameReader, MalformedError
 from waystation.model import Twin, Values, digest
 from waystation.profile import RECEIVED, Reading
 from waystation.times import SECOND, YEAR_2000
@@ -25,7 +25,7 @@ _FOLLOWS_FULL_FIX: Final = 13  # the port; other short forms may come at any lat
 _FAILED_FIX: Final = digest(2)
 
 
-def full_fix(frame: Frame, port: int, data: bytes) -> None:
+def full_fix(frame: FrameReader, port: int, data: bytes) -> None:
     (
         outcome, hot_retries, cold_retries, time_to_fix, lat, lon, alt, fix_type, satellites,
         accuracy, pdop, seconds, tracking, course, speed,
@@ -67,19 +67,21 @@ def full_fix(frame: Frame, port: int, data: bytes) -> None:
         frame.decoded.readings.append(Reading("position", values, time, true_time, twins=twins))
 
 
-def short_fix(frame: Frame, port: int, data: bytes) -> None:
+def short_fix(frame: FrameReader, port: int, data: bytes) -> None:
     seconds, lat, lon, accuracy = SHORT_FIX.unpack(data)
     values = {"lat": lat / _DEGREE, "lon": lon / _DEGREE, "accuracy": accuracy}
     _add_short_form(frame, port, seconds * SECOND, lat, lon, values)
 
 
-def last_position(frame: Frame, port: int, data: bytes) -> None:
+def last_position(frame: FrameReader, port: int, data: bytes) -> None:
     lon, lat, alt, seconds = LAST_POSITION.unpack(data)
     values = {"lat": lat / _DEGREE, "lon": lon / _DEGREE, "alt": alt / 1000}
     _add_short_form(frame, port, seconds * SECOND, lat, lon, values)
 
 
-def _add_short_form(frame: Frame, port: int, time: int, lat: int, lon: int, values: Values) -> None:
+def _add_short_form(
+    frame: FrameReader, port: int, time: int, lat: int, lon: int, values: Values
+) -> None:
     _check_range(lat, lon)
     if not (time and (lat or lon)):
         _add_no_fix(frame, port, time, values)
@@ -94,7 +96,7 @@ def _add_short_form(frame: Frame, port: int, time: int, lat: int, lon: int, valu
     frame.decoded.readings.append(Reading("position", values, time, twins=twins))
 
 
-def _add_failure(frame: Frame, port: int, data: bytes, time: int, values: Values) -> None:
+def _add_failure(frame: FrameReader, port: int, data: bytes, time: int, values: Values) -> None:
     event = {"event": "failed_fix", **_disowned(values)}
     if time:
         frame.decoded.readings.append(Reading("event", event, time, fingerprint=_FAILED_FIX))
@@ -102,7 +104,7 @@ def _add_failure(frame: Frame, port: int, data: bytes, time: int, values: Values
         frame.add_untimed("event", event, port, data)
 
 
-def _add_no_fix(frame: Frame, port: int, time: int, values: Values) -> None:
+def _add_no_fix(frame: FrameReader, port: int, time: int, values: Values) -> None:
     reason = "the coordinates are unset" if time else "no fix since the device started"
     frame.decoded.notes.append(f"port {port}: {reason}")
     frame.decoded.facts.append({"port": port, "time": time, **_disowned(values)})

@@ -1,23 +1,28 @@
 """The profile's entry point: how each path wraps the device's messages."""
 
 from waystation.config.table import Table
-from waystation.firmware_profiles.opencollar.frame import Frame, Windows
+from waystation.firmware_profiles.opencollar.frame import FrameReader, Windows
 from waystation.firmware_profiles.opencollar.ports import STREAM_PORT, read_message
+from waystation.firmware_profiles.opencollar.samples import sample
 from waystation.firmware_profiles.opencollar.status import COMPANY_ID, advertisement
 from waystation.firmware_profiles.opencollar.stream import read_stream
 from waystation.model import Path
-from waystation.profile import Decoded, Profile
+from waystation.profile import Decoded, Frame, Profile
 from waystation.times import HOUR, SECOND
 
 
-class OpenCollar:
-    binary = True
-
+class OpenCollar(Profile):
     def __init__(self, report_interval: int) -> None:
         self._windows = Windows().under_half(report_interval)
 
-    def decode(self, payload: bytes, path: Path, port: int | None) -> Decoded:
-        frame = Frame(path, self._windows)
+    def sample(self, path: Path, time: int) -> Frame:
+        return sample(path, time)
+
+    def decode(self, frame: Frame) -> Decoded:
+        return self._decode(frame.payload, frame.path, frame.port)
+
+    def _decode(self, payload: bytes, path: Path, port: int | None) -> Decoded:
+        frame = FrameReader(path, self._windows)
         if path == "satellite":
             read_stream(frame, payload)
         elif path == "lorawan":
@@ -33,7 +38,7 @@ class OpenCollar:
         return frame.decoded
 
 
-def _read_uplink(frame: Frame, port: int | None, payload: bytes) -> None:
+def _read_uplink(frame: FrameReader, port: int | None, payload: bytes) -> None:
     if port is not None:
         _read_port(frame, port, payload)
     elif payload:
@@ -42,7 +47,7 @@ def _read_uplink(frame: Frame, port: int | None, payload: bytes) -> None:
         frame.decoded.notes.append("the uplink has no payload")
 
 
-def _read_port(frame: Frame, port: int, payload: bytes) -> None:
+def _read_port(frame: FrameReader, port: int, payload: bytes) -> None:
     if port == STREAM_PORT:
         read_stream(frame, payload)
     else:

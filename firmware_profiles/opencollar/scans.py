@@ -3,7 +3,7 @@
 from struct import Struct
 from typing import Any, Final
 
-from waystation.firmware_profiles.opencollar.frame import Frame, MalformedError
+from waystation.firmware_profiles.opencollar.frame import FrameReader, MalformedError
 from waystation.model import Values, digest
 from waystation.profile import Reading
 from waystation.times import SECOND
@@ -20,7 +20,7 @@ _RSSI_ZERO: Final = 128
 _CONSTELLATIONS: Final = {1: "GPS", 2: "GLONASS", 3: "combined", 4: "Galileo", 5: "BeiDou"}
 
 
-def wifi_scan(frame: Frame, port: int, data: bytes) -> None:
+def wifi_scan(frame: FrameReader, port: int, data: bytes) -> None:
     for entry in _neighbours(frame, port, data):
         address, signal, sightings, seconds = entry
         values = {
@@ -36,14 +36,14 @@ def wifi_scan(frame: Frame, port: int, data: bytes) -> None:
         )
 
 
-def ble_summary(frame: Frame, port: int, data: bytes) -> None:
+def ble_summary(frame: FrameReader, port: int, data: bytes) -> None:
     for address, signal, sightings, seconds in _neighbours(frame, port, data):
         reading = _ble_seen(port, address, signal, seconds)
         reading.values["sightings"] = sightings
         frame.decoded.readings.append(reading)
 
 
-def ble_scan(frame: Frame, port: int, data: bytes) -> None:
+def ble_scan(frame: FrameReader, port: int, data: bytes) -> None:
     entries = _entries(data, _SINGLE_HEAD.size, _SINGLE_ENTRY)
     seconds, found = _SINGLE_HEAD.unpack_from(data)
     del entries[found:]
@@ -54,18 +54,18 @@ def ble_scan(frame: Frame, port: int, data: bytes) -> None:
     )
 
 
-def radio_gnss_scan(frame: Frame, port: int, data: bytes) -> None:
+def radio_gnss_scan(frame: FrameReader, port: int, data: bytes) -> None:
     values = {"event": "radio_gnss_scan", "nav_payload": data[1:].hex()}
     frame.add_untimed("event", values, port, data)
 
 
-def radio_satellites(frame: Frame, port: int, data: bytes) -> None:
+def radio_satellites(frame: FrameReader, port: int, data: bytes) -> None:
     in_view = [{"id": number, "cn0": cn0} for number, cn0 in _counted(data, _RADIO_SATELLITE)]
     values = {"event": "radio_satellites", "found": data[0], "in_view": in_view}
     frame.add_untimed("event", values, port, data)
 
 
-def gnss_satellites(frame: Frame, port: int, data: bytes) -> None:
+def gnss_satellites(frame: FrameReader, port: int, data: bytes) -> None:
     in_view = [
         {
             "id": number,
@@ -80,7 +80,7 @@ def gnss_satellites(frame: Frame, port: int, data: bytes) -> None:
     frame.add_untimed("event", values, port, data)
 
 
-def rf_scan(frame: Frame, port: int, data: bytes) -> None:
+def rf_scan(frame: FrameReader, port: int, data: bytes) -> None:
     bands = [
         {"start": start / 10, "stop": stop / 10, "peaks": peaks, "max_rssi": -loss}
         for start, stop, peaks, loss in _entries(data, 2, _BAND)
@@ -89,7 +89,7 @@ def rf_scan(frame: Frame, port: int, data: bytes) -> None:
     frame.add_untimed("event", values, port, data)
 
 
-def open_sky(frame: Frame, port: int, data: bytes) -> None:
+def open_sky(frame: FrameReader, port: int, data: bytes) -> None:
     samples = [
         {"average_rssi": -average, "max_rssi": -peak}
         for average, peak in _entries(data, 0, _SKY_SAMPLE)
@@ -106,7 +106,7 @@ def _ble_seen(port: int, address: bytes, signal: int, seconds: int) -> Reading:
     return Reading("event", values, seconds * SECOND, fingerprint=digest(port, address))
 
 
-def _neighbours(frame: Frame, port: int, data: bytes) -> list[tuple[Any, ...]]:
+def _neighbours(frame: FrameReader, port: int, data: bytes) -> list[tuple[Any, ...]]:
     entries = _counted(data, _SUMMARY_ENTRY)
     frame.decoded.facts.append({"port": port, "found": data[0], "entries": len(entries)})
     return entries

@@ -4,7 +4,7 @@ from math import isfinite, sqrt
 from struct import Struct
 from typing import Final
 
-from waystation.firmware_profiles.opencollar.frame import Frame, MalformedError
+from waystation.firmware_profiles.opencollar.frame import FrameReader, MalformedError
 from waystation.model import Values, digest
 from waystation.profile import Reading
 from waystation.times import SECOND
@@ -32,7 +32,7 @@ _GAS_NAMES: Final = (
 _AIR_BYTES: Final = (0, _GAS.size, _PARTICLES.size, _PARTICLES.size + _GAS.size)
 
 
-def fence(frame: Frame, port: int, data: bytes) -> None:
+def fence(frame: FrameReader, port: int, data: bytes) -> None:
     result, *numbers = FENCE.unpack(data)
     values: Values = {"fence_result": _FENCE_RESULTS.get(result) or f"code {result}"}
     for name, number in zip(_FENCE_NAMES, numbers, strict=True):
@@ -42,13 +42,13 @@ def fence(frame: Frame, port: int, data: bytes) -> None:
     frame.add_untimed("measurement", values, port, data)
 
 
-def switch_change(frame: Frame, port: int, data: bytes) -> None:
+def switch_change(frame: FrameReader, port: int, data: bytes) -> None:
     state, milliseconds = SWITCH.unpack(data)
     values = {"event": "switch", "active": _active(state), "previous_duration": milliseconds / 1000}
     frame.add_untimed("event", values, port, data)
 
 
-def switch_status(frame: Frame, port: int, data: bytes) -> None:
+def switch_status(frame: FrameReader, port: int, data: bytes) -> None:
     state, count = SWITCH.unpack(data)
     if state == _IMPULSE_COUNTER:
         values = {"switch_impulses": count}
@@ -71,7 +71,7 @@ def cardiac_counts_header(length: int) -> bool:
     )
 
 
-def cardiac(frame: Frame, port: int, data: bytes) -> None:
+def cardiac(frame: FrameReader, port: int, data: bytes) -> None:
     splits = [
         [data[start : start + size] for start in range(0, len(data), size)]
         for size in (_CARDIAC_BYTES, _OLD_CARDIAC_BYTES)
@@ -118,7 +118,7 @@ def air_counts_header(length: int) -> bool:
     return length - 2 in _AIR_BYTES
 
 
-def air(frame: Frame, port: int, data: bytes) -> None:
+def air(frame: FrameReader, port: int, data: bytes) -> None:
     if len(data) not in _AIR_BYTES:
         raise MalformedError(f"{len(data)} bytes fit neither air sensor")
     values: Values = {}

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from waystation.firmware_profiles.opencollar.frame import Frame
+from waystation.firmware_profiles.opencollar.frame import FrameReader
 from waystation.model import Values, digest
 from waystation.profile import Reading
 
@@ -44,11 +44,11 @@ _VERSIONS: Final = tuple(f"{byte >> 4}.{byte & 15}" for byte in range(256))
 _PLUS_MINUS_100: Final = tuple(byte * 200 / 255 - 100 for byte in range(256))
 
 
-def status(frame: Frame, port: int, data: bytes) -> None:
+def status(frame: FrameReader, port: int, data: bytes) -> None:
     frame.add_untimed("state", _values(data), port, data)
 
 
-def advertisement(frame: Frame, payload: bytes) -> None:
+def advertisement(frame: FrameReader, payload: bytes) -> None:
     data = payload
     if len(data) == STATUS_BYTES + 2:
         data = data.removeprefix(COMPANY_ID.to_bytes(2, "little"))

@@ -3,7 +3,7 @@
 from struct import Struct
 from typing import Final
 
-from waystation.firmware_profiles.opencollar.frame import Frame
+from waystation.firmware_profiles.opencollar.frame import FrameReader
 from waystation.firmware_profiles.opencollar.ports import (
     COUNTS_HEADER,
     HEADER_BYTES,
@@ -18,7 +18,7 @@ _OVERHEAD: Final = 1 + HEADER_BYTES + _STORE_TIME.size
 _HIGHEST_PORT: Final = 32  # a 32-bit mask chooses the ports to store
 
 
-def read_stream(frame: Frame, stream: bytes) -> None:
+def read_stream(frame: FrameReader, stream: bytes) -> None:
     decoded = frame.decoded
     ports: list[int] = []
     store_times: list[int] = []

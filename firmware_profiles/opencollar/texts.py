@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from waystation.firmware_profiles.opencollar.frame import LIVE, STORED, Frame, MalformedError
+from waystation.firmware_profiles.opencollar.frame import LIVE, STORED, FrameReader, MalformedError
 from waystation.model import Twin, Values, digest
 from waystation.profile import RECEIVED, Reading
 from waystation.times import HOUR, SECOND
@@ -12,7 +12,7 @@ _RETRY_WINDOW: Final = HOUR
 _TIME_BYTES: Final = 4
 
 
-def sent_text(frame: Frame, port: int, data: bytes) -> None:
+def sent_text(frame: FrameReader, port: int, data: bytes) -> None:
     values = _read(frame, port, data, "text")
     signature = digest(port, data[:-1])
     reading = Reading("event", values, frame.store_time, fingerprint=signature)
@@ -26,7 +26,7 @@ def sent_text(frame: Frame, port: int, data: bytes) -> None:
     frame.decoded.readings.append(reading)
 
 
-def received_text(frame: Frame, port: int, data: bytes) -> None:
+def received_text(frame: FrameReader, port: int, data: bytes) -> None:
     """A text that was sent to the device, read back with the time at which it got there."""
     body, stamp = data[:-_TIME_BYTES], data[-_TIME_BYTES:]
     values = _read(frame, port, body, "text_received")
@@ -35,7 +35,7 @@ def received_text(frame: Frame, port: int, data: bytes) -> None:
     frame.decoded.readings.append(reading)
 
 
-def _read(frame: Frame, port: int, data: bytes, event: str) -> Values:
+def _read(frame: FrameReader, port: int, data: bytes, event: str) -> Values:
     if not data or len(data) != data[0] + 3:
         raise MalformedError("the length of the text does not match that of the message")
     raw, sequence, retry = data[1:-2], data[-2], data[-1]

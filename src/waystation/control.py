@@ -15,6 +15,7 @@ import trio
 from msgspec import Struct
 
 from waystation.errors import LinkError, UserError, describe
+from waystation.intake.redecoding import Redecoding
 from waystation.store.gateway import Progress
 from waystation.supervisor import ActorStatus, Health
 from waystation.transport import Arrival
@@ -36,16 +37,25 @@ class LiveStatus(Struct):
     clock_trusted: bool
 
 
+class ReloadDevices(Struct, tag=True):
+    """Read the devices and profiles anew, so that the gateway decodes as the command expects."""
+
+    config: str
+
+
 class Import(Struct, tag=True):
     """Answered with a tally once the arrivals are on disk."""
 
-    device: str
-    # The device's config as the command read it, so that a stale daemon does not misread the log.
-    settings: int
     arrivals: list[Arrival]
 
 
-Request: TypeAlias = AskStatus | Import
+class Redecode(Struct, tag=True):
+    """Answered with the run, one step on."""
+
+    run: Redecoding
+
+
+Request: TypeAlias = AskStatus | ReloadDevices | Import | Redecode
 
 
 class _Answer(Struct):
@@ -129,7 +139,7 @@ async def serve(
 async def _answer(request: Request, answer: Callable[[Request], Awaitable[object]]) -> object:
     try:
         return {"error": None, "result": await answer(request)}
-    except UserError as error:
+    except (UserError, LinkError) as error:
         return {"error": str(error), "result": None}
 
 

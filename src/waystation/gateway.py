@@ -3,13 +3,15 @@
 import logging
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Final
 
 import trio
 
 from waystation import control, service
 from waystation.clock import Clock
-from waystation.config.gateway import IMPORT_SOURCE, GatewayConfig
+from waystation.config.files import ConfigFile
+from waystation.config.gateway import IMPORT_SOURCE, GatewayConfig, load
 from waystation.errors import LinkError, UserError
 from waystation.intake.actor import Intake
 from waystation.intake.pipeline import Pipeline
@@ -71,8 +73,8 @@ class Gateway:
         def start(name: str, run: Actor, longest_delay: float) -> None:
             nursery.start_soon(self._supervise, name, run, longest_delay)
 
-        # Commits the configured devices' names before any is sent upstream.
-        nursery.start_soon(self._intake.flush)
+        # It also commits the configured devices' names, before any is sent upstream.
+        nursery.start_soon(supervise, self._review_inbox, Health("inbox"), LOCAL_RETRY)
         start("control", partial(control.serve, self._config.data_dir, self._answer), LOCAL_RETRY)
         for name, source in self._config.sources.items():
             start(f"sources.{name}", partial(source.run, self._intake.inlet(name)), LOCAL_RETRY)
@@ -92,8 +94,21 @@ class Gateway:
                 {forwarder.name: forwarder.progress for forwarder in self._forwarders},
                 self._intake.clock.stamp().span.trusted,
             )
-        if request.settings != self._config.settings_digest(request.device):
-            fix = "Restart it, and import again."
-            raise UserError(f"The gateway started before this device's config was changed. {fix}")
+        if isinstance(request, control.ReloadDevices):
+            await self._reload_devices(Path(request.config))
+            return None
+        if isinstance(request, control.Redecode):
+            return await self._intake.redecode(request.run)
         submission = await self._intake.inlet(IMPORT_SOURCE).submit(request.arrivals, hurry=True)
         return await submission.committed()
+
+    async def _reload_devices(self, path: Path) -> None:
+        ours = self._config.path
+        if path.resolve() != ours.resolve():
+            raise UserError(f"The gateway that holds this store runs from {ours}. Use that config.")
+        config = await trio.to_thread.run_sync(lambda: load(ConfigFile(ours), links=True))
+        await self._intake.configure(config)
+
+    async def _review_inbox(self, health: Health) -> None:
+        await self._intake.review_inbox()
+        await trio.sleep_forever()

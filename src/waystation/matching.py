@@ -99,12 +99,16 @@ def _conflict(ledger: Ledger, standing: Record, copy: Record) -> Match:
         match = Match(known, _merge(ledger, known, conflict))
     match.standing = standing
 
-    # Its other metrics are not in dispute. The fields of a position, though, belong together.
-    further = {name: value for name, value in copy.values.items() if name not in standing.values}
-    undisputed = replace(copy, values=further, twins=())
-    if further and copy.type != "position" and agree(standing, undisputed):
+    if undisputed := undisputed_part(standing, copy):
         match.effect = max(match.effect, _merge(ledger, standing, undisputed))
     return match
+
+
+def undisputed_part(standing: Record, copy: Record) -> Record | None:
+    """A disagreeing copy's further metrics. The fields of a position, though, belong together."""
+    further = {name: value for name, value in copy.values.items() if name not in standing.values}
+    part = replace(copy, values=further, twins=())
+    return part if further and copy.type != "position" and agree(standing, part) else None
 
 
 def _find(ledger: Ledger, copy: Record, keyed: Record | None) -> list[Record]:

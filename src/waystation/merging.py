@@ -118,8 +118,9 @@ def _add_delivery(record: Record, new: Delivery, brought_news: bool) -> bool:
     """Whether it was listed, as opposed to counted."""
     if new.event and any(known.event == new.event for known in record.deliveries):
         return False  # one frame held the reading twice
-    repeated_log = new.path in LOG_PATHS and not brought_news
-    if repeated_log or len(record.deliveries) >= MAX_LISTED_DELIVERIES:
+    listed = len(record.deliveries)
+    limit = values.MAX_VALUES if brought_news else MAX_LISTED_DELIVERIES
+    if listed >= limit or (new.path in LOG_PATHS and not brought_news):
         for known in reversed(record.deliveries):
             if (known.path, known.source, known.gateway) == (new.path, new.source, new.gateway):
                 known.count += new.count

@@ -6,6 +6,7 @@ from typing import Any, Final, Literal, TypeAlias, get_args
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 RecordType: TypeAlias = Literal["measurement", "position", "state", "event"]
 # From the least to the most trustworthy.
@@ -110,6 +111,10 @@ class Record(Struct, gc=False):
     @property
     def key(self) -> Key:
         return self.key_time, self.device, self.type, self.fingerprint
+
+    def duplicate(self) -> "Record":
+        """One that can be merged into without changing this one."""
+        return replace(self, deliveries=[replace(each) for each in self.deliveries])
 
     @property
     def ingested_at(self) -> int:

@@ -6,7 +6,9 @@ from typing import Any, Literal, TypeAlias
 
 from waystation.errors import UserError
 
-Kind: TypeAlias = Literal["sources", "importers", "profiles", "upstreams"]
+Kind: TypeAlias = Literal[
+    "sources", "importers", "profiles", "profile_files", "upstreams", "simulators"
+]
 
 
 @cache

@@ -1,10 +1,13 @@
 """What a profile implements and returns.
 
 A profile is published in the `waystation.profiles` entry-point group as a function that takes the
-device's config table, reads its own options from it, and returns a `Profile`.
+device's config table, reads its own options from it, and returns a `Profile`. One that is
+written in a file is published in `waystation.profile_files` under the file's suffix, as a function
+that takes the file's path and the table.
 """
 
-from typing import Final, Protocol
+from abc import ABC, abstractmethod
+from typing import Final
 
 from msgspec import Struct, field
 
@@ -15,6 +18,19 @@ from waystation.times import MINUTE
 RECEIVED: Final = -(2**62)
 # How long a counter identifies a message. Eight bits that tick every second come round in 256 s.
 COUNTER_WINDOW: Final = 4 * MINUTE
+
+
+# On the BLE path a frame's port is the company id of manufacturer data, or one of these plus a
+# 16-bit UUID. What came over a connection's Nordic UART has no port.
+BLE_SERVICE_DATA: Final = 0x1_0000
+BLE_CHARACTERISTIC: Final = 0x2_0000
+
+
+class Frame(Struct, gc=False):
+    payload: bytes
+    path: Path
+    port: int | None = None
+    received_at: int = 0  # by the network if it says so, and otherwise by the gateway
 
 
 class Reading(Struct, gc=False):
@@ -49,10 +65,16 @@ class Decoded(Struct, gc=False):
     secret: bool = False
 
 
-class Profile(Protocol):
-    @property
-    def binary(self) -> bool:
-        """Whether frames are binary, and so travel as base64 or hex where lines carry them."""
+class Profile(ABC):
+    # Whether frames are binary, and so travel as base64 or hex where lines carry them.
+    binary = True
+    # How its frames are told apart in a file, and on a serial port that does not say otherwise.
+    framing = "line"
 
-    def decode(self, payload: bytes, path: Path, port: int | None) -> Decoded:
-        """Bad input is an ordinary result, not an exception."""
+    @abstractmethod
+    def decode(self, frame: Frame) -> Decoded:
+        """The same frame always gives the same result. Bad input is a result, not an exception."""
+
+    def sample(self, path: Path, time: int) -> Frame | None:
+        """For simulators: a made-up frame with one reading, which depends only on the time."""
+        return None

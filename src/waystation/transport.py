@@ -5,14 +5,16 @@ config table and a `SourceContext`, reads its own keys from the table, and retur
 """
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Final, Protocol
+from typing import TYPE_CHECKING, Any, Final, Protocol, runtime_checkable
 
 from msgspec import Struct
 
+from waystation.config.table import Table, suggest
 from waystation.model import Path
 from waystation.profile import Profile
 
 if TYPE_CHECKING:
+    from waystation.intake.pipeline import Tally
     from waystation.supervisor import Health
 
 MAX_PAYLOAD: Final = 1024 * 1024
@@ -35,13 +37,20 @@ class Arrival(Struct, gc=False):
     # The path's own id for the message, and how long before it may stand for another.
     message_id: str | None = None
     id_window: int = 0
+    # Why a sound message holds nothing to decode, such as a mailbox check. It is kept all the same.
+    note: str | None = None
+    # What the network decoded, in the json profile's form, for a device with no profile.
+    as_json: bytes | None = None
+    # Anyone can send on this path, so a sender that the config does not name only enters the inbox.
+    unvouched: bool = False
+    secret: bool = False  # the payload may hold keys, so no command prints it
 
 
 class Receipt(Protocol):
     @property
     def is_committed(self) -> bool: ...
 
-    async def committed(self) -> object:
+    async def committed(self) -> "Tally":
         """Return once the arrivals are on disk. Acknowledge nothing before that."""
 
 
@@ -57,12 +66,41 @@ class Inlet(Protocol):
     async def forget_packet_ids(self) -> None:
         """Note on disk that the broker has begun numbering its messages afresh."""
 
+    async def remember(self, key: str, value: Any) -> None:
+        """Put a small msgpack value on disk, after all that was submitted. None forgets the key."""
+
+    async def recall(self, key: str) -> Any: ...
+
+
+class Memory(Protocol):
+    """The same values, for `Unwrapping`."""
+
+    def get(self, key: str) -> Any: ...
+
+    def set(self, key: str, value: Any) -> None: ...
+
+
+class DeviceInfo(Struct):
+    name: str
+    profile: Profile | None  # if it names one
+    hardware: dict[str, str]  # its senders by kind, such as {"imei": "imei:300000000000001"}
+    names: tuple[str, ...]  # its senders by name: its own, and what MQTT topics call it
+    ble_name: str | None
+    table: Table  # a source reads its own keys from it, such as a PIN
+
 
 class SourceContext(Struct):
     gateway_id: str
     name: str
-    # The configured devices, each with its profile if it names one.
-    devices: Mapping[str, Profile | None]
+    devices: Mapping[str, DeviceInfo]
+
+    def device(self, table: Table, key: str) -> DeviceInfo:
+        """The configured device that a key names."""
+        name = table.required_text(key, "weather")
+        if name not in self.devices:
+            fix = f"Add a [devices.{name}] table. {suggest(name, self.devices)}"
+            raise table.fault(key, f"there is no device {name!r}", fix)
+        return self.devices[name]
 
 
 class Source(Protocol):
@@ -72,3 +110,15 @@ class Source(Protocol):
 
     async def run(self, inlet: Inlet, health: "Health") -> None:
         """Collect until the link fails, then raise `LinkError`. It is called again."""
+
+
+@runtime_checkable
+class Unwrapping(Protocol):
+    """A source whose frames are opened with state that must be committed together with them."""
+
+    def unwrap(self, arrival: Arrival, memory: Memory) -> Arrival:
+        """Runs on the store's thread, and again if the commit fails, so change only `memory`.
+
+        An arrival that it returns still `unvouched` and unnamed enters the inbox as it was
+        submitted, and is offered again whenever the devices are read anew.
+        """

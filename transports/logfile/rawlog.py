@@ -6,6 +6,7 @@ from typing import BinaryIO, Final
 
 from waystation import times
 from waystation.errors import UserError
+from waystation.profile import Profile
 from waystation.transport import Arrival
 from waystation.transports.lines import LineSplitter, arrival_from
 
@@ -17,12 +18,12 @@ _NOT_TEXT: Final = {
 }
 
 
-def read(file: BinaryIO, sender: str, binary: bool) -> Iterator[tuple[int, Arrival]]:
+def read(file: BinaryIO, sender: str, profile: Profile) -> Iterator[tuple[int, Arrival]]:
     """Each frame with its line number."""
     uploaded_at = times.now()
     so_far = blake2b(digest_size=8)
     for number, line in enumerate(_lines(file), 1):
-        if arrival := arrival_from(line, "file", sender, binary):
+        if arrival := arrival_from(line, "file", sender, profile.binary):
             # A line with no time is known by all that precedes it. Equal lines thus stay two
             # readings, and importing the file again, even after it has grown, repeats neither.
             so_far.update(arrival.payload + b"\n")

@@ -20,7 +20,7 @@ def build(table: Table, context: SourceContext) -> Subscriber:
     if levels.count("{device}") != 1:
         fix = f'Mark the one level that names the device, as in "{DEFAULT_TOPIC}".'
         raise table.fault("topic", "does not say where the device's name is", fix)
-    topic = check_filter(table, "topic", template.replace("{device}", "+"))
+    check_filter(table, "topic", template.replace("{device}", "+"))
     parts = [_LEVEL_PATTERNS.get(f"/{level}", re.escape(f"/{level}")) for level in levels]
     match_topic = re.compile("".join(parts)[1:], re.DOTALL).fullmatch
 
@@ -31,4 +31,4 @@ def build(table: Table, context: SourceContext) -> Subscriber:
         problem = f"its topic does not match {template}"
         return Arrival("mqtt", None, message.payload, problem, link={"topic": message.topic})
 
-    return Subscriber(read_broker(table, context), topic, interpret, default_profile="json")
+    return Subscriber(read_broker(table, context), template, interpret, default_profile="json")

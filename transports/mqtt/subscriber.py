@@ -22,17 +22,21 @@ _WINDOW_PROBE_INTERVAL: Final = 2.0
 
 
 class Subscriber:
-    """A source, given a topic filter and a way to turn each message into an arrival."""
+    """A source, given a topic filter and a way to turn each message into an arrival.
+
+    In the filter, {device} counts as +.
+    """
 
     def __init__(
         self,
         broker: Broker,
-        topic: str,
+        template: str,
         interpret: Callable[[Message], Arrival],
         default_profile: str | None,
     ) -> None:
         self.broker = broker
-        self.topic = topic
+        self.template = template
+        self.topic = template.replace("{device}", "+")
         self.interpret = interpret
         self.default_profile = default_profile
 

@@ -8,7 +8,7 @@ import trio
 from msgspec import Struct
 
 from waystation import identity
-from waystation.config.table import Table, suggest
+from waystation.config.table import Table
 from waystation.errors import LinkError
 from waystation.supervisor import Health
 from waystation.transport import Arrival, Inlet, SourceContext
@@ -49,19 +49,17 @@ def build(table: Table, context: SourceContext) -> SerialSource:
     port = table.path("port")
     if port is None:
         raise table.missing("port", '"/dev/serial/by-id/usb-example"')
-    device = table.required_text("device", "weather")
-    if device not in context.devices:
-        fix = f"Add a [devices.{device}] table. "
-        fix += suggest(device, context.devices) if context.devices else ""
-        raise table.fault("device", f"there is no device {device!r}", fix.strip())
+    device = context.device(table, "device")
     if table.text("profile"):
-        raise table.fault("profile", "belongs to the device", f"Move it to [devices.{device}].")
+        raise table.fault(
+            "profile", "belongs to the device", f"Move it to [devices.{device.name}]."
+        )
     table.choice("framing", ["line"])
-    profile = context.devices[device]
+    profile = device.profile
     return SerialSource(
         port,
         table.integer("baud", 50, 4_000_000) or 9600,
         table.choice("mode", _MODES) or "8N1",
-        identity.named(device),
+        identity.named(device.name),
         binary=profile is not None and profile.binary,
     )

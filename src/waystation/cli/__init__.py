@@ -19,6 +19,8 @@ _MODULES: Final = {
     "events": "events",
     "import": "importing",
     "decode": "decode",
+    "redecode": "redecode",
+    "simulate": "simulate",
 }
 
 

@@ -46,15 +46,18 @@ json_option = click.option(
 
 
 def load_config(path: Path, *, links: bool) -> GatewayConfig | ReceiverConfig:
+    """Without `links`, only as much as is needed to read the store."""
     file = ConfigFile(path)
-    return receiver.load(file, links=links) if file.is_receiver else gateway.load(file, links=links)
+    if file.is_receiver:
+        return receiver.load(file, links=links)
+    return gateway.load(file, links=links, profiles=links)
 
 
-def load_gateway(path: Path, *, links: bool) -> GatewayConfig:
+def load_gateway(path: Path, *, links: bool, profiles: bool = True) -> GatewayConfig:
     file = ConfigFile(path)
     if file.is_receiver:
         raise UserError(f"{path} is a receiver's config, and this command needs a gateway's.")
-    return gateway.load(file, links=links)
+    return gateway.load(file, links=links, profiles=profiles)
 
 
 @contextmanager

@@ -1,45 +1,58 @@
 import os
+import tomllib
 from collections.abc import Sequence
 from typing import cast
 
 import click
 
-from waystation import plugins, values
+from waystation import values
 from waystation.cli.common import json_option
 from waystation.cli.output import print_json, print_table
-from waystation.config.table import Table, suggest
+from waystation.config.gateway import read_profile
+from waystation.config.table import Table
 from waystation.errors import UserError
 from waystation.model import PATHS, Path
-from waystation.profile import Profile
-from waystation.times import format_time
+from waystation.profile import Frame
+from waystation.times import format_time, now
 
 
 @click.command("decode")
 @click.argument("profile_name", metavar="PROFILE")
 @click.argument("frame")
-@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="The LoRaWAN FPort.")
+@click.option("--port", type=click.IntRange(0, 0x2FFFF), metavar="N", help="The LoRaWAN FPort.")
 @click.option(
     "--path",
     type=click.Choice(PATHS),
     help="How the frame came. By default lorawan with --port, and otherwise serial.",
 )
+@click.option("--set", "settings", multiple=True, metavar="SETTING", help="An option, in TOML.")
 @json_option
 def decode_command(
-    profile_name: str, frame: str, port: int | None, path: str | None, as_json: bool
+    profile_name: str,
+    frame: str,
+    port: int | None,
+    path: str | None,
+    settings: list[str],
+    as_json: bool,
 ) -> None:
     """Try one frame on a profile, storing nothing.
 
-    FRAME is hex, or the text itself for a text profile. The exit status is 1 if it is damaged.
+    PROFILE is a name or a file. FRAME is hex, or the text itself for a text profile. The exit
+    status is 1 if the frame is damaged.
 
     \b
     Examples:
       waystation decode opencollar 930e00e1456a809fb3f10067ce120500 --port 13
       waystation decode json '{"ts": 1782972040000, "temperature": 21.5}'
     """
-    known = plugins.available("profiles")
-    if profile_name not in known:
-        raise UserError(f"There is no profile {profile_name!r}. {suggest(profile_name, known)}")
-    profile: Profile = plugins.load("profiles", profile_name)(Table({}))
+    try:
+        options = tomllib.loads("\n".join(settings)) | {"profile": profile_name}
+    except ValueError:
+        raise UserError("""Write an option as in a config: --set 'ts_unit = "s"'""") from None
+    table = Table(options)
+    profile = read_profile(table, None)
+    assert profile is not None
+    table.finish()
     try:
         payload = bytes.fromhex(frame)
     except ValueError:
@@ -47,7 +60,7 @@ def decode_command(
             raise UserError("The frame is not hex: write two digits for each byte.") from None
         payload = os.fsencode(frame)
     way = cast(Path, path or ("serial" if port is None else "lorawan"))
-    decoded = profile.decode(payload, way, port)
+    decoded = profile.decode(Frame(payload, way, port, now()))
     readings = [
         {
             "type": reading.type,

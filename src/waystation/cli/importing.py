@@ -1,11 +1,10 @@
-import sys
 from pathlib import Path
 from typing import BinaryIO
 
 import click
 
 from waystation.cli.common import config_option, json_option, load_gateway
-from waystation.cli.output import print_fields, print_json, print_table
+from waystation.cli.output import print_fields, print_json, print_table, show_progress
 from waystation.errors import UserError, describe
 from waystation.importing import import_log
 from waystation.intake.pipeline import Tally
@@ -29,11 +28,11 @@ def import_command(path: Path, file: BinaryIO, device: str, as_json: bool) -> No
     tally = Tally()
     try:
         for tally in import_log(load_gateway(path, links=False), device, file):
-            _show_progress(f"{tally.new + tally.known} readings so far")
+            show_progress(f"{tally.new + tally.known} readings so far")
     except OSError as error:
         raise UserError(f"Cannot read {file.name}: {describe(error)}.") from None
     finally:
-        _show_progress("")
+        show_progress("")
     found = tally.new + tally.known
     counts = {"found": found, "new": tally.new, "known": tally.known, "damaged": tally.damaged}
     if as_json:
@@ -45,8 +44,3 @@ def import_command(path: Path, file: BinaryIO, device: str, as_json: bool) -> No
         print_table(("line", "problem"), rows, "The first damaged lines")
     if tally.damaged and not found:
         raise UserError(f"No line could be read. Is this a log of {device}, and its profile right?")
-
-
-def _show_progress(text: str) -> None:
-    if sys.stderr.isatty():
-        click.echo(f"\r\033[K{text}", err=True, nl=False)

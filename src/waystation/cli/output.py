@@ -62,6 +62,12 @@ def print_fields(fields: Mapping[str, object], title: str | None = None) -> None
     print_table(None, [(name, value) for name, value in fields.items() if value is not None], title)
 
 
+def show_progress(text: str) -> None:
+    """On a terminal, in place of the last such text."""
+    if sys.stderr.isatty():
+        print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
+
+
 def cell(value: Any) -> str:
     if value is None:
         return "-"

@@ -29,7 +29,7 @@ def records_command(path: Path, device: str | None, invalid_too: bool, as_json: 
             chosen = [each.id for each in store.devices.with_name(cell(device))]
             if not chosen and not (isinstance(config, GatewayConfig) and device in config.devices):
                 names = store.devices.names(limit=1000)
-                fix = suggest(device, names) if names else ""
+                fix = suggest(device, names)
                 click.echo(cell(f"No device {device!r} has been heard. {fix}"), err=True)
         views = listing(store, chosen, invalid_too)
         if as_json:

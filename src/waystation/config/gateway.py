@@ -1,7 +1,7 @@
 """A gateway's config."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Final
 
 from msgspec import Struct, field
 
@@ -10,7 +10,7 @@ from waystation.config.files import ConfigFile, read_name
 from waystation.config.table import Table
 from waystation.profile import Profile
 from waystation.times import DAY, HOUR, MINUTE
-from waystation.transport import Source, SourceContext
+from waystation.transport import DeviceInfo, Source, SourceContext
 
 if TYPE_CHECKING:
     from waystation.upstreams.interface import Upstream
@@ -24,20 +24,16 @@ class ClockConfig(Struct):
     oldest_accepted: int | None = None
 
 
-class DeviceConfig(Struct):
-    profile: Profile | None
-    hardware: tuple[str, ...]
-    names: tuple[str, ...]  # as senders: its name, and what its MQTT topics call it
-    digest: int  # of its table
-
-
 class GatewayConfig(Struct):
-    id: str
-    site: str
-    data_dir: Path
+    path: Path
+    json_profile: Profile
+    id: str = ""
+    site: str = ""
+    data_dir: Path = Path()
     clock: ClockConfig = field(default_factory=ClockConfig)
-    devices: dict[str, DeviceConfig] = field(default_factory=dict)
+    devices: dict[str, DeviceInfo] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
+    source_types: dict[str, str] = field(default_factory=dict)
     default_profiles: dict[str, Profile] = field(default_factory=dict)  # by source
     upstream_names: list[str] = field(default_factory=list)
     upstreams: "dict[str, Upstream]" = field(default_factory=dict)
@@ -46,36 +42,43 @@ class GatewayConfig(Struct):
     def store_path(self) -> Path:
         return self.data_dir / "waystation.db"
 
-    def settings_digest(self, device: str) -> int:
-        return self.devices[device].digest if device in self.devices else 0
 
+def load(file: ConfigFile, *, links: bool, profiles: bool = True) -> GatewayConfig:
+    """Without `links`, sources and upstreams are left unread, and with them their secrets.
 
-def load(file: ConfigFile, *, links: bool) -> GatewayConfig:
-    """Without `links`, sources and upstreams are left unread, and with them all secrets."""
-    config = GatewayConfig("", "", Path())
+    Commands that only read the store do without `profiles` too.
+    """
+    config = GatewayConfig(file.path.absolute(), plugins.load("profiles", "json")(Table({})))
+    config.default_profiles[IMPORT_SOURCE] = config.json_profile
     with file.section():
         _read_gateway(file.root.table("gateway"), config)
     with file.section():
         config.clock = _read_clock(file.root.table("clock"))
 
     owners: dict[str, str] = {}
-    profiles: dict[str, Profile | None] = {}
+    sound_tables = []
     for name, table in file.tables("devices"):
-        profiles[name] = None  # so that a fault here is not reported again by its source
-        with file.section(table):
-            config.devices[name] = _read_device(name, table, owners)
-            profiles[name] = config.devices[name].profile
-    config.default_profiles[IMPORT_SOURCE] = plugins.load("profiles", "json")(Table({}))
+        # There even if faulty, so that its source does not report it missing.
+        device = config.devices[name] = DeviceInfo(name, None, {}, (), None, table)
+        with file.section():
+            _read_identities(device, owners)
+            device.profile = _read_own_profile(table) if profiles else None
+            sound_tables.append(table)
 
     for name, table in file.tables("sources"):
         if links:
             with file.section(table):
-                _read_source(table, SourceContext(config.id, name, profiles), config)
+                _read_source(table, SourceContext(config.id, name, config.devices), config)
+    # Sources read keys from the devices' tables too, so only they can tell which are unknown.
+    if links and len(config.sources) == len(config.source_types):
+        for table in sound_tables:
+            with file.section():
+                table.finish()
     for name, table in file.tables("upstreams"):
         config.upstream_names.append(name)
         if links:
             with file.section(table):
-                config.upstreams[name] = _builder("upstreams", table)(table)
+                config.upstreams[name] = plugins.load("upstreams", _type("upstreams", table))(table)
     with file.section():
         file.root.finish()
     file.raise_faults()
@@ -101,41 +104,58 @@ def _read_clock(table: Table) -> ClockConfig:
     return clock
 
 
-def _read_device(name: str, table: Table, owners: dict[str, str]) -> DeviceConfig:
+def _read_identities(device: DeviceInfo, owners: dict[str, str]) -> None:
     """`owners` has the device of each sender so far, as two must never share one."""
-    senders = {"topic_id": identity.named(read_name(table, "topic_id") or name)}
+    table, name = device.table, device.name
     for kind, (_, example) in identity.HARDWARE.items():
         if text := table.text(kind):
             hardware = identity.hardware_id(kind, text)
             if hardware is None:
                 raise table.fault(kind, f"{text!r} is malformed", f'Write it like "{example}".')
-            senders[kind] = hardware
-    for key, sender in (*senders.items(), ("topic_id", identity.named(name))):
+            device.hardware[kind] = hardware
+    aliases = (name, read_name(table, "topic_id") or name)
+    device.names = tuple(dict.fromkeys(map(identity.named, aliases)))
+    device.ble_name = read_name(table, "ble_name")
+    claims = [*device.hardware.items(), *(("topic_id", sender) for sender in device.names)]
+    if device.ble_name:
+        claims.append(("ble_name", f"ble_name:{device.ble_name}"))
+    for key, sender in claims:
         if owners.setdefault(sender, name) != name:
             fault = f"{sender} is also claimed by devices.{owners[sender]}"
             raise table.fault(key, fault, "Keep it for one device only.")
-    names = tuple(dict.fromkeys((identity.named(name), senders.pop("topic_id"))))
-    # With no profile and no options for one, it is left to the source.
-    profile = _read_profile(table, "json" if table.unread() else None)
-    return DeviceConfig(profile, tuple(senders.values()), names, table.digest())
 
 
 def _read_source(table: Table, context: SourceContext, config: GatewayConfig) -> None:
-    if context.name == IMPORT_SOURCE:
+    name = context.name
+    config.source_types[name] = ""
+    if name == IMPORT_SOURCE:
         raise table.fault("type", "this source's name is the import command's", "Rename it.")
-    source = config.sources[context.name] = _builder("sources", table)(table, context)
-    if profile := _read_profile(table, source.default_profile):
-        config.default_profiles[context.name] = profile
+    config.source_types[name] = _type("sources", table)
+    config.sources[name] = plugins.load("sources", config.source_types[name])(table, context)
+    if profile := read_profile(table, config.sources[name].default_profile):
+        config.default_profiles[name] = profile
 
 
-def _read_profile(table: Table, default: str | None) -> Profile | None:
+def _read_own_profile(table: Table) -> Profile | None:
+    """None leaves it to the source. An option of the json profile implies that profile."""
+    named, unread = "profile" in table, table.unread()
+    profile = read_profile(table, "json")
+    return profile if named or table.unread() != unread else None
+
+
+def read_profile(table: Table, default: str | None) -> Profile | None:
+    """By its name, or from the file that `profile` names."""
+    suffix = Path(table.text("profile") or "").suffix.lower().removeprefix(".")
+    if suffix in plugins.available("profile_files"):
+        profile: Profile = plugins.load("profile_files", suffix)(table.file("profile"), table)
+        return profile
     name = table.choice("profile", plugins.available("profiles")) or default
     return None if name is None else plugins.load("profiles", name)(table)
 
 
-def _builder(kind: plugins.Kind, table: Table) -> Any:
+def _type(kind: plugins.Kind, table: Table) -> str:
     known = plugins.available(kind)
     name = table.choice("type", known)
     if name is None:
         raise table.missing("type", " or ".join(f'"{name}"' for name in sorted(known)))
-    return plugins.load(kind, name)
+    return name

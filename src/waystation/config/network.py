@@ -9,8 +9,11 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from waystation.config.table import Table
+from waystation.errors import LinkError
 
 MIN_TOKEN_LENGTH: Final = 8
+_HERE_4: Final = ipaddress.ip_address("127.0.0.1")
+_HERE_6: Final = ipaddress.ip_address("::1")
 
 
 class Endpoint(Struct, frozen=True):
@@ -23,12 +26,33 @@ class Endpoint(Struct, frozen=True):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     @property
-    def is_private(self) -> bool:
-        """Whether what is sent there is hidden from the network."""
+    def is_loopback(self) -> bool:
         try:
-            return self.tls is not None or ipaddress.ip_address(self.host).is_loopback
+            return ipaddress.ip_address(self.host).is_loopback
         except ValueError:
             return self.host == "localhost"
+
+    def from_here(self) -> "Endpoint":
+        """How a simulator on this machine reaches a listener, whose certificate names another."""
+        tls = None
+        if self.tls is not None:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return Endpoint(host, self.port, tls)
+
+
+class Guests(Struct, frozen=True):
+    """Who may reach a listener. With no list anyone may, and this machine always may."""
+
+    networks: tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, ...] = ()
+
+    def admit(self, peer: str) -> None:
+        if self.networks:
+            address = ipaddress.ip_address(peer)
+            is_here = address in (_HERE_4, _HERE_6)
+            if not is_here and not any(address in network for network in self.networks):
+                raise LinkError("its address is not in allow_from")
 
 
 def read_url(table: Table, plain: Mapping[str, int], secure: Mapping[str, int]) -> Endpoint:
@@ -57,6 +81,12 @@ def read_url(table: Table, plain: Mapping[str, int], secure: Mapping[str, int]) 
 
 def read_listen(table: Table, default_port: int) -> Endpoint:
     """Where to listen, from `listen`, `cert_file` and `key_file`."""
+    address, tls = read_address(table, default_port), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    return Endpoint(address.host, address.port, tls if _load_certificate(table, tls) else None)
+
+
+def read_address(table: Table, default_port: int) -> Endpoint:
+    """Where to listen, for a protocol that has no TLS."""
     text = table.text("listen") or f"127.0.0.1:{default_port}"
     try:
         url = urlsplit(f"//{text.strip()}")
@@ -65,8 +95,19 @@ def read_listen(table: Table, default_port: int) -> Endpoint:
     except ValueError:
         fix = f'Write it like "127.0.0.1:{default_port}".'
         raise table.fault("listen", f"{text!r} is not an address and a port", fix) from None
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    return Endpoint(url.hostname, url.port, tls if _load_certificate(table, tls) else None)
+    return Endpoint(url.hostname, url.port, None)
+
+
+def read_guests(table: Table, unauthenticated: Endpoint | None) -> Guests:
+    """`allow_from`, which a listener beyond loopback needs if its protocol authenticates nobody."""
+    example = '["192.0.2.7", "198.51.100.0/24"]'
+    texts = table.array("allow_from", str, example) or []
+    if not texts and unauthenticated is not None and not unauthenticated.is_loopback:
+        raise table.missing("allow_from", f"{example}, as it listens beyond loopback")
+    try:
+        return Guests(tuple(ipaddress.ip_network(text.strip(), strict=False) for text in texts))
+    except ValueError as error:
+        raise table.fault("allow_from", str(error), f"Write it like {example}.") from None
 
 
 def read_token(table: Table) -> str:
@@ -81,7 +122,7 @@ def read_token(table: Table) -> str:
 
 def refuse_plaintext(table: Table, key: str, endpoint: Endpoint, secret: str, fix: str) -> None:
     """A secret crosses a network in clear only if the config says so in words."""
-    if not table.flag("allow_plaintext") and not endpoint.is_private:
+    if not table.flag("allow_plaintext") and not (endpoint.tls or endpoint.is_loopback):
         fix += " On a network that you trust, such as a VPN, set allow_plaintext = true."
         raise table.fault(key, f"would expose {secret} to the network", fix)
 

@@ -1,14 +1,15 @@
 """Typed access to one table of a config file, with faults that name the key and the fix."""
 
+import math
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
+from datetime import tzinfo
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
 
 from waystation.errors import UserError, describe
-from waystation.model import digest
 from waystation.times import DAY, format_duration, parse_duration
 
 T = TypeVar("T")
@@ -26,7 +27,7 @@ def suggest(word: str, known: Collection[str]) -> str:
     """A fix for a word that is not among the known ones."""
     if close := get_close_matches(word.lower(), known, n=1):
         return f"Did you mean {close[0]}?"
-    return f"Use one of: {', '.join(sorted(known)[:20])}."
+    return f"Use one of: {', '.join(sorted(known)[:20])}." if known else "There is none yet."
 
 
 class Table:
@@ -89,6 +90,41 @@ class Table:
             raise self.fault(key, f"{text!r} is out of range", limits)
         return value
 
+    def number(self, key: str) -> float | None:
+        if type(self._data.get(key)) is int:
+            return self._get(key, int, "")
+        value = self._get(key, float, "Write a number, without quotes.")
+        if value is not None and not math.isfinite(value):
+            raise self.fault(key, "is not finite", "Write an ordinary number.")
+        return value
+
+    def array(self, key: str, kind: type[T], example: str) -> list[T] | None:
+        """A single value counts as a list of one."""
+        self._known.add(key)
+        value = self._data.get(key)
+        items: list[Any] = value if isinstance(value, list) else [value]
+        if value is not None and any(type(item) is not kind for item in items):
+            raise self.fault(key, "has the wrong type", f"Write it like: {key} = {example}")
+        return None if value is None else items
+
+    def table_array(self, key: str) -> list["Table"]:
+        """Each table in a list. Call `finish` on each."""
+        name = self._full_name(key)
+        items = self.array(key, dict, "[{ ... }, { ... }]") or []
+        return [Table(item, f"{name}[{n}]", self.folder) for n, item in enumerate(items, 1)]
+
+    def zone(self, key: str) -> tzinfo | None:
+        name = self.text(key)
+        if name is None:
+            return None
+        from zoneinfo import ZoneInfo  # few need it, and it is large
+
+        try:
+            return ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            fix = 'Use a name from the tz database, such as "Africa/Nairobi" or "UTC".'
+            raise self.fault(key, f"{name!r} is not a known time zone", fix) from None
+
     def path(self, key: str) -> Path | None:
         text = self.text(key)
         return None if text is None else self.folder / text
@@ -136,8 +172,8 @@ class Table:
     def unread(self) -> list[str]:
         return [key for key in self._data if key not in self._known]
 
-    def digest(self) -> int:
-        return digest(repr(sorted(self._data.items())))
+    def __contains__(self, key: str) -> bool:
+        return key in self._data
 
     def finish(self) -> None:
         if unknown := self.unread():

@@ -1,12 +1,14 @@
 """The intake actor, which gathers what sources hand over into group commits."""
 
 import logging
-from typing import Final, NoReturn
+from typing import Any, Final, NoReturn
 
 import trio
 
 from waystation.clock import Clock
+from waystation.config.gateway import GatewayConfig
 from waystation.intake.pipeline import Batch, Pipeline, Tally
+from waystation.intake.redecoding import Redecoding
 from waystation.store.worker import Worker
 from waystation.supervisor import Health
 from waystation.transport import Arrival
@@ -78,6 +80,25 @@ class Intake:
             health.up("collecting")
             health.worked()
 
+    async def recall(self, source: str, key: str) -> Any:
+        return await self._worker.run(self._pipeline.recall, source, key)
+
+    async def review_inbox(self) -> None:
+        """Take in the frames of senders that have become ours."""
+        place = await self._worker.run(self._pipeline.review_inbox, None)
+        while place is not None:
+            place = await self._worker.run(self._pipeline.review_inbox, place)
+        self._announce_commit()
+
+    async def configure(self, config: GatewayConfig) -> None:
+        await self._worker.run(self._pipeline.configure, config)
+        await self.review_inbox()
+
+    async def redecode(self, run: Redecoding) -> Redecoding:
+        run = await self._worker.run(self._pipeline.redecode, run)
+        self._announce_commit()
+        return run
+
     async def flush(self) -> None:
         """Return once all that was submitted is on disk."""
         await (await self.inlet("").submit([], hurry=True)).committed()
@@ -104,6 +125,9 @@ class Intake:
             for problem in tally.problems:
                 sender, source = problem.sender or "an unknown sender", submission.batch.source
                 log.warning("%s: kept a bad frame from %.140s: %s", source, sender, problem.text)
+        self._announce_commit()
+
+    def _announce_commit(self) -> None:
         self.next_commit.set()
         self.next_commit = trio.Event()
 
@@ -120,3 +144,10 @@ class SourceInlet:
     async def forget_packet_ids(self) -> None:
         batch = Batch(self._source, self._intake.clock.stamp(), [], forget_packet_ids=True)
         await (await self._intake.enqueue(batch, hurry=True)).committed()
+
+    async def remember(self, key: str, value: Any) -> None:
+        batch = Batch(self._source, self._intake.clock.stamp(), [], remember=(key, value))
+        await (await self._intake.enqueue(batch, hurry=True)).committed()
+
+    async def recall(self, key: str) -> Any:
+        return await self._intake.recall(self._source, key)

@@ -5,11 +5,12 @@ from typing import Final
 from msgspec import Struct
 
 from waystation import identity, values
-from waystation.config.gateway import DeviceConfig, GatewayConfig
+from waystation.config.gateway import GatewayConfig
 from waystation.model import Device, Path
 from waystation.profile import Profile
 from waystation.store.events import Origin
 from waystation.store.gateway import GatewayStore
+from waystation.transport import DeviceInfo
 
 MAX_DEVICES: Final = 200_000
 _MAX_CACHED: Final = 16_384
@@ -20,6 +21,7 @@ class Known(Struct, gc=False):
     device: int = 0
     profile: Profile | None = None
     problem: str | None = None  # why there is no profile
+    has_own_profile: bool = False
 
 
 class Directory:
@@ -29,8 +31,11 @@ class Directory:
         self._store = store
         self._config = config
         self._cache: dict[tuple[str, Path, str | None], Known] = {}
-        self._configured: dict[str, tuple[Device, DeviceConfig]] = {}
+        self._configured: dict[str, tuple[Device, DeviceInfo]] = {}
         self._register_configured()
+
+    def is_configured(self, sender: str | None) -> bool:
+        return sender in self._configured
 
     def look_up(self, source: str, path: Path, sender: str | None) -> Known:
         known = self._cache.get((source, path, sender))
@@ -53,6 +58,7 @@ class Directory:
         if sender in self._configured:
             device, settings = self._configured[sender]
             known.device, known.profile = device.id, settings.profile or default_profile
+            known.has_own_profile = settings.profile is not None
             fix = f"set profile in [devices.{device.name}]"
         elif adopted := self._store.devices.find([sender]) or self._adopt(sender):
             known.device, known.profile = adopted.id, default_profile
@@ -66,7 +72,7 @@ class Directory:
         if self._store.devices.count() >= MAX_DEVICES:
             return None
         kind, _, name = sender.partition(":")
-        device = self._create(name, () if kind == identity.NAME else (sender,))
+        device = self._create(name, (sender,) if kind in identity.HARDWARE else ())
         self._store.devices.bind(device, [sender])
         return device
 
@@ -81,14 +87,15 @@ class Directory:
         taken: set[int] = set()
         for by_hardware in (True, False):
             for name, settings in configured.items():
-                device = devices.find(settings.hardware if by_hardware else settings.names)
+                device = devices.find(settings.hardware.values() if by_hardware else settings.names)
                 if device and name not in found and device.id not in taken:
                     found[name] = device
                     taken.add(device.id)
         for name, settings in configured.items():
-            device = found.get(name) or self._create(name, settings.hardware)
-            senders = (*settings.hardware, *settings.names)
+            hardware = tuple(settings.hardware.values())
+            device = found.get(name) or self._create(name, hardware)
+            senders = (*hardware, *settings.names)
             devices.unbind(device, {identity.named(device.name), *device.hardware} - {*senders})
             devices.bind(device, senders)
-            devices.describe(device, name, settings.hardware)
+            devices.describe(device, name, hardware)
             self._configured |= dict.fromkeys(senders, (devices.get(device.id), settings))

@@ -1,30 +1,29 @@
 """One group commit: any number of batches of arrivals, in one synced transaction."""
 
 import logging
-from collections.abc import Sequence
-from typing import Final
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Final
 
 import apsw
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from waystation import values
 from waystation.clock import Stamp
 from waystation.config.gateway import GatewayConfig
-from waystation.intake.directory import Directory, Known
-from waystation.intake.timing import Timing, has_own_time
+from waystation.intake.decoding import Decoder, Outcome
+from waystation.intake.directory import Directory
+from waystation.intake.redecoding import Redecoding, Step
 from waystation.matching import reconcile
 from waystation.merging import Effect
-from waystation.model import LOG_PATHS, Delivery, Record, digest
-from waystation.profile import Decoded
-from waystation.store.events import Remark
+from waystation.model import LOG_PATHS, digest
 from waystation.store.gateway import GatewayStore
-from waystation.transport import MAX_PAYLOAD, Arrival
+from waystation.store.inbox import Letter
+from waystation.transport import MAX_PAYLOAD, Arrival, Unwrapping
 
 log = logging.getLogger(__name__)
 
 _MAX_HELD_RECORDS: Final = 2048
-_REMARKS_SPELLED_OUT: Final = 5
 _MAX_TALLIED_PROBLEMS: Final = 10
 
 
@@ -33,6 +32,7 @@ class Batch(Struct):
     stamp: Stamp
     arrivals: list[Arrival]
     forget_packet_ids: bool = False
+    remember: tuple[str, Any] | None = None
 
 
 class Problem(Struct):
@@ -63,15 +63,44 @@ class _Decoded(Struct, gc=False):
     origin: int
     clock: int
     arrival: Arrival
-    copies: list[Record]
-    remark: Remark | None
+    outcome: Outcome
 
 
 class Pipeline:
+    """All of it runs on the store's thread."""
+
     def __init__(self, store: GatewayStore, config: GatewayConfig) -> None:
         self._store = store
+        self.configure(config)
+
+    def configure(self, config: GatewayConfig) -> None:
         self._config = config
+        self._decoder = Decoder(config, self._store.id)
+        self._unwrapping: dict[str, Unwrapping] = {
+            name: each for name, each in config.sources.items() if isinstance(each, Unwrapping)
+        }
         self._directory: Directory | None = None
+
+    def recall(self, source: str, key: str) -> Any:
+        return self._store.memory(source).get(key)
+
+    def redecode(self, run: Redecoding) -> Redecoding:
+        run = replace(run)
+        with self._transaction() as directory:
+            Step(self._store, directory, self._decoder).take(run)
+        return run
+
+    def review_inbox(self, after: Letter | None) -> Letter | None:
+        """Take in a page of frames if their senders are now known. Return where to go on."""
+        with self._transaction() as directory:
+            filing = _Filing(self._store, directory, self._decoder, self._unwrapping)
+            page = self._store.inbox.page_after(after)
+            for letter in page:
+                if arrival := filing.admit(letter.source, letter.arrival):
+                    filing.file(letter.source, letter.stamp, [(0, arrival)])
+                    self._store.inbox.remove(letter)
+            filing.flush()
+        return page[-1] if page else None
 
     def commit(self, batches: Sequence[Batch]) -> list[Tally]:
         """Raises only if the store fails, and then the same batches can be tried again."""
@@ -83,20 +112,24 @@ class Pipeline:
             log.exception("intake failed on a message, which is kept undecoded")
         return [self._commit_one_by_one(batch) for batch in batches]
 
-    def _commit(self, batches: Sequence[Batch]) -> list[Tally]:
-        directory, self._directory = self._directory, None
+    @contextmanager
+    def _transaction(self) -> Iterator[Directory]:
+        directory, self._directory = self._directory, None  # it is void if this fails
         with self._store.transaction():
             directory = directory or Directory(self._store, self._config)
-            transaction = _Transaction(self._store, self._config, directory)
-            tallies = [transaction.take(batch) for batch in batches]
-            transaction.flush()
+            yield directory
         self._directory = directory
+
+    def _commit(self, batches: Sequence[Batch]) -> list[Tally]:
+        with self._transaction() as directory:
+            filing = _Filing(self._store, directory, self._decoder, self._unwrapping)
+            tallies = [filing.take(batch) for batch in batches]
+            filing.flush()
         return tallies
 
     def _commit_one_by_one(self, batch: Batch) -> Tally:
         """A fault in a plug-in or in us must cost only the message that provokes it."""
         total = Tally()
-        self._commit([replace(batch, arrivals=[])])
         for place, arrival in enumerate(batch.arrivals):
             try:
                 (tally,) = self._commit([Batch(batch.source, batch.stamp, [arrival])])
@@ -104,44 +137,85 @@ class Pipeline:
                 raise
             except Exception as error:
                 problem = f"intake failed on it with {type(error).__name__}"
-                bare = replace(arrival, problem=problem, link=None, path_time=None, port=None)
+                bare = Arrival(arrival.path, arrival.sender, arrival.payload, problem)
+                bare.packet_id, bare.unvouched = arrival.packet_id, arrival.unvouched
                 (tally,) = self._commit([Batch(batch.source, batch.stamp, [bare])])
             total.add(tally, place)
+        self._commit([replace(batch, arrivals=[])])
         return total
 
 
-class _Transaction:
-    def __init__(self, store: GatewayStore, config: GatewayConfig, directory: Directory) -> None:
+class _Filing:
+    """Lives within one transaction."""
+
+    def __init__(
+        self,
+        store: GatewayStore,
+        directory: Directory,
+        decoder: Decoder,
+        unwrapping: dict[str, Unwrapping],
+    ) -> None:
+        self._store = store
         self._events = store.events
         self._directory = directory
+        self._decoder = decoder
+        self._unwrapping = unwrapping
         self._ledger = store.ledger()
         self._last_event = store.events.last_id()
         self._held = 0
-        self._timing = Timing(config.clock, store.id)
 
     def take(self, batch: Batch) -> Tally:
-        arrivals = batch.arrivals
+        source, arrivals = batch.source, batch.arrivals
         if batch.forget_packet_ids:
             self.flush()
-            self._events.forget_packet_ids(batch.source)
+            self._events.forget_packet_ids(source)
+        if batch.remember:
+            self._store.memory(source).set(*batch.remember)
         if any(arrival.resent for arrival in arrivals):
             self.flush()
-            arrivals = self._events.not_yet_stored(batch.source, arrivals)
-        tally = Tally()
-        clock = self._events.clocks.id_of(batch.stamp.span)
-        frames = []
+            arrivals = self._events.not_yet_stored(source, arrivals)
+        admitted, strangers = [], []
         for place, arrival in enumerate(arrivals):
-            frame = self._decode(batch, clock, arrival)
-            frames.append(frame)
-            if frame.remark is not None and frame.remark.problem:
-                problem = Problem(0, arrival.sender, frame.remark.problem)
+            if opened := self.admit(source, arrival):
+                admitted.append((place, opened))
+            else:
+                strangers.append(arrival)
+        if strangers:
+            self._store.inbox.add(source, batch.stamp, strangers)
+        return self.file(source, batch.stamp, admitted)
+
+    def admit(self, source: str, arrival: Arrival) -> Arrival | None:
+        """The arrival as it is to be stored, or None if it is a stranger's."""
+        if len(arrival.payload) > MAX_PAYLOAD:
+            arrival.problem = f"it is over {MAX_PAYLOAD // 1024} KiB, and only its start is kept"
+            arrival.payload = arrival.payload[:4096]
+        if source in self._unwrapping and arrival.problem is None:
+            arrival = self._unwrapping[source].unwrap(arrival, self._store.memory(source))
+        if arrival.unvouched and not self._directory.is_configured(arrival.sender):
+            return None
+        return arrival
+
+    def file(self, source: str, stamp: Stamp, arrivals: list[tuple[int, Arrival]]) -> Tally:
+        """The arrivals come with their places in their batch."""
+        tally = Tally()
+        clock = self._events.clocks.id_of(stamp.span)
+        frames = []
+        for place, arrival in arrivals:
+            known = self._directory.look_up(source, arrival.path, arrival.sender)
+            self._last_event += 1
+            outcome = self._decoder.decode(self._last_event, source, stamp, arrival, known)
+            if arrival.as_json is not None and known.profile is not None:
+                arrival = replace(arrival, as_json=None)  # not worth its space
+            frames.append(_Decoded(self._last_event, known.origin, clock, arrival, outcome))
+            if outcome.remark is not None and outcome.remark.problem:
+                problem = Problem(0, arrival.sender, outcome.remark.problem)
                 tally.add(Tally(damaged=1, problems=[problem]), place)
-            self._held += len(frame.copies)
+            self._held += len(outcome.copies)
             if self._held >= _MAX_HELD_RECORDS:
-                self._file(frames, batch.stamp, tally)
+                self._match(frames, stamp, tally)
                 self.flush()
                 frames = []
-        self._file(frames, batch.stamp, tally)
+        self._match(frames, stamp, tally)
         return tally
 
     def flush(self) -> None:
@@ -149,63 +223,24 @@ class _Transaction:
         self._events.flush()
         self._held = 0
 
-    def _decode(self, batch: Batch, clock: int, arrival: Arrival) -> _Decoded:
-        known = self._directory.look_up(batch.source, arrival.path, arrival.sender)
-        if len(arrival.payload) > MAX_PAYLOAD:
-            problem = f"it is over {MAX_PAYLOAD // 1024} KiB, and only its start is kept"
-            arrival = replace(arrival, payload=arrival.payload[:4096], problem=problem)
-        decoded = _read(known, arrival)
-        self._last_event = event = self._last_event + 1
-        copies = []
-        for position, reading in enumerate(decoded.readings):
-            if arrival.retained and not has_own_time(reading):
-                decoded.notes.append("a retained message with no time of its own is no new reading")
-            elif sound := values.sift(reading.values, decoded.problems):
-                reading.values = sound
-                stamp = batch.stamp
-                delivery = Delivery(arrival.path, batch.source, stamp.at, arrival.path_time, event)
-                copies.append(
-                    self._timing.copy_of(reading, position, known.device, arrival, delivery, stamp)
-                )
-        remark = None
-        if decoded.problems or decoded.notes or decoded.secret or not copies:
-            remark = Remark(_summary(decoded.problems), _summary(decoded.notes), decoded.secret)
-        return _Decoded(event, known.origin, clock, arrival, copies, remark)
-
-    def _file(self, frames: list[_Decoded], stamp: Stamp, tally: Tally) -> None:
+    def _match(self, frames: list[_Decoded], stamp: Stamp, tally: Tally) -> None:
         ledger = self._ledger
-        ledger.prefetch([copy.key for frame in frames for copy in frame.copies])
+        ledger.prefetch([copy.key for frame in frames for copy in frame.outcome.copies])
         for frame in frames:
             # A log is downloaded again and again, so only frames that add something are kept.
             keep = frame.arrival.path not in LOG_PATHS
-            for copy in frame.copies:
+            for copy in frame.outcome.copies:
                 effect = reconcile(ledger, copy).effect
                 if effect is Effect.CREATED:
                     tally.new += 1
                 else:
                     tally.known += 1
                 keep = keep or effect is not Effect.COUNTED
-            if frame.remark is not None:
+            if (remark := frame.outcome.remark) is not None:
                 if frame.arrival.path in LOG_PATHS:
-                    frame.remark.digest = digest(frame.origin, frame.arrival.payload)
-                    keep = keep or not self._events.has_remark(frame.remark.digest)
+                    remark.digest = digest(frame.origin, frame.arrival.payload)
+                    keep = keep or not self._events.has_remark(remark.digest)
                 if keep:
-                    self._events.add_remark(frame.event, frame.remark)
+                    self._events.add_remark(frame.event, remark)
             if keep:
                 self._events.add(frame.event, frame.origin, frame.clock, stamp.at, frame.arrival)
-
-
-def _read(known: Known, arrival: Arrival) -> Decoded:
-    if arrival.problem is not None or known.profile is None:
-        return Decoded(problems=[arrival.problem or known.problem or ""])
-    try:
-        return known.profile.decode(arrival.payload, arrival.path, arrival.port)
-    except Exception as error:  # a plug-in's fault; its message might quote a position
-        return Decoded(problems=[f"the profile failed on it with {type(error).__name__}"])
-
-
-def _summary(remarks: list[str]) -> str | None:
-    distinct = list(dict.fromkeys(remarks))
-    if len(distinct) > _REMARKS_SPELLED_OUT:
-        distinct[_REMARKS_SPELLED_OUT:] = [f"and {len(distinct) - _REMARKS_SPELLED_OUT} more"]
-    return "; ".join(distinct) or None

@@ -1,10 +1,7 @@
 """`waystation receive`: accepts gateways, and acknowledges each batch once it is on disk."""
 
-import contextlib
 import hashlib
 import logging
-from collections import defaultdict
-from collections.abc import Iterator
 from typing import Final
 
 import trio
@@ -16,9 +13,9 @@ from trio_websocket import (
 )
 from wsproto.utilities import ProtocolError as WebSocketError
 
-from waystation import service, times
+from waystation import listening, service, times
 from waystation.config.receiver import ReceiverConfig
-from waystation.errors import LinkError, UserError, describe, leaves
+from waystation.errors import LinkError, UserError
 from waystation.receiver.loading import Loader
 from waystation.store import database, schema
 from waystation.store.receiver import ReceiverStore
@@ -36,32 +33,11 @@ MAX_GREETING: Final = 256
 MAX_CONNECTIONS_PER_GATEWAY: Final = 4
 _SERVER_ERROR: Final = 1011
 _CLOSE_TIMEOUT: Final = 2.0
-_PEER_FAULTS: Final = (LinkError, WebSocketError, trio.TooSlowError, OSError)
 
 
 def run(config: ReceiverConfig) -> None:
     with database.writer(config.store_path, schema.RECEIVER) as connection:
         service.run(Receiver(config, ReceiverStore(connection)).serve)
-
-
-class _Slots:
-    """A bounded set of connections, in which a newcomer displaces the oldest."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._held: dict[trio.CancelScope, None] = {}
-
-    @contextlib.contextmanager
-    def hold(self, connection: trio.CancelScope) -> Iterator[None]:
-        if len(self._held) >= self._size:
-            oldest = next(iter(self._held))
-            del self._held[oldest]
-            oldest.cancel()
-        self._held[connection] = None
-        try:
-            yield
-        finally:
-            self._held.pop(connection, None)
 
 
 class Receiver:
@@ -73,37 +49,30 @@ class Receiver:
         }
         self._store = store
         self._worker = Worker()
-        self._greeting = _Slots(MAX_GREETING)
-        self._connected = defaultdict[str, _Slots](lambda: _Slots(MAX_CONNECTIONS_PER_GATEWAY))
+        self._greeting = listening.Slots(MAX_GREETING)
+        self._connected = {
+            gateway: listening.Slots(MAX_CONNECTIONS_PER_GATEWAY) for gateway in config.gateway_ids
+        }
         self._loading = trio.Lock()
 
     async def serve(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         try:
-            listeners = await trio.open_tcp_listeners(self._listen.port, host=self._listen.host)
-        except OSError as error:
-            fix = "Stop what uses it, or change receiver.listen."
-            raise UserError(f"Cannot listen on {self._listen}: {describe(error)}. {fix}") from None
+            listeners = await listening.bind(self._listen)
+        except LinkError as error:
+            raise UserError(f"{error}. Stop what uses it, or change receiver.listen.") from None
         log.info("listening on %s for %d gateways", self._listen, len(self._gateways))
         task_status.started()
-        await trio.serve_listeners(self._handle, listeners)
+        await listening.serve(listeners, self._listen.tls, self._handle)
 
-    async def _handle(self, tcp: trio.SocketStream) -> None:
-        """Whatever happens, it ends this connection only."""
-        peer = "a client"
+    async def _handle(self, stream: trio.abc.Stream, peer: str) -> None:
         try:
-            peer = tcp.socket.getpeername()[0]
-            stream: trio.abc.Stream = tcp
-            if tls := self._listen.tls:
-                stream = trio.SSLStream(tcp, tls, server_side=True, https_compatible=True)
             async with trio.open_nursery() as nursery:
                 await self._converse(nursery, WatchedStream(stream, peer), peer)
                 nursery.cancel_scope.cancel()
         except* ConnectionClosed:
             pass
-        except* _PEER_FAULTS as errors:
-            log.info("dropped %s: %s", peer, describe(next(leaves(errors))))
-        except* Exception:
-            log.exception("the connection from %s crashed", peer)
+        except* WebSocketError:
+            raise LinkError("it broke the WebSocket protocol") from None
 
     async def _converse(self, nursery: trio.Nursery, stream: WatchedStream, peer: str) -> None:
         with self._greeting.hold(nursery.cancel_scope), trio.fail_after(GREETING_TIMEOUT):

@@ -39,6 +39,10 @@ class Devices:
     def with_name(self, name: str) -> list[Device]:
         return self._select("name = ?", name)
 
+    def identities(self, number: int) -> list[str]:
+        sql = "SELECT identity FROM identities WHERE device = ?"
+        return [identity for (identity,) in self._connection.execute(sql, (number,))]
+
     def names(self, limit: int) -> list[str]:
         sql = "SELECT DISTINCT name FROM devices LIMIT ?"
         return [name for (name,) in self._connection.execute(sql, (limit,))]

@@ -11,12 +11,14 @@ from waystation.clock import ClockSpan, Stamp
 from waystation.model import Path
 from waystation.store import queries
 from waystation.store.interning import Interned
+from waystation.store.memory import SourceMemory
 from waystation.transport import Arrival
 
 # Under half of MQTT's 65,535 packet ids, so that an id's earlier use is never taken for this one.
 _RESEND_DEPTH: Final = 30_000
 # How far to look for those among the events of other sources.
 _RESEND_HORIZON: Final = 1_000_000
+_SESSION_AFTER: Final = "the last event before this session"
 _PAGE: Final = 100
 
 
@@ -47,7 +49,11 @@ class _Facts(Struct, array_like=True, omit_defaults=True, gc=False):
     id_window: int = 0
     port: int | None = None
     link: dict[str, Any] | None = None
+    as_json: bytes | None = None
     retained: bool = False
+    problem: str | None = None
+    note: str | None = None
+    secret: bool = False
 
 
 _NO_FACTS: Final = _Facts()
@@ -72,7 +78,11 @@ class Events:
             arrival.id_window,
             arrival.port,
             arrival.link,
+            arrival.as_json,
             arrival.retained,
+            arrival.problem,
+            arrival.note,
+            arrival.secret,
         )
         blob = None if facts == _NO_FACTS else _encode(facts)
         self._rows.append((number, origin, clock, at, arrival.packet_id, arrival.payload, blob))
@@ -80,6 +90,13 @@ class Events:
     def add_remark(self, event: int, remark: Remark) -> None:
         row = (event, remark.problem, remark.note, remark.secret, remark.digest)
         self._connection.execute("INSERT INTO remarks VALUES (?, ?, ?, ?, ?)", row)
+
+    def replace_remark(self, event: Event, remark: Remark | None) -> None:
+        if (remark or Remark()) != event.remark:
+            sql = "DELETE FROM remarks WHERE event = ? RETURNING digest"
+            digest = self._connection.execute(sql, (event.id,)).get
+            if remark is not None:
+                self.add_remark(event.id, msgspec.structs.replace(remark, digest=digest))
 
     def has_remark(self, digest: int) -> bool:
         sql = "SELECT 1 FROM remarks WHERE digest = ? LIMIT 1"
@@ -90,13 +107,11 @@ class Events:
         self._rows = []
 
     def forget_packet_ids(self, source: str) -> None:
-        sql = "INSERT OR REPLACE INTO sources VALUES (?, ?)"
-        self._connection.execute(sql, (source, self.last_id()))
+        SourceMemory(self._connection, source).set(_SESSION_AFTER, self.last_id())
 
     def not_yet_stored(self, source: str, arrivals: Sequence[Arrival]) -> list[Arrival]:
         """Leave out what a broker resent only because our acknowledgement never reached it."""
-        sql = "SELECT session_after FROM sources WHERE name = ?"
-        session_after = self._connection.execute(sql, (source,)).get or 0
+        session_after = SourceMemory(self._connection, source).get(_SESSION_AFTER) or 0
         latest_uses = queries.all_rows(
             self._connection,
             """SELECT packet_id, max(id) FROM (
@@ -124,6 +139,19 @@ class Events:
     def get(self, number: int) -> Event:
         return self._select("WHERE id = ?", number)[0]
 
+    def stretch(
+        self, after: int, last: int, senders: list[str] | None, limit: int
+    ) -> tuple[list[Event], int]:
+        """The next events, if need be only of some senders, and how far the search went."""
+        through = min(after + queries.ROWS_SEARCHED_AT_ONCE, last)
+        events = self._select(
+            """WHERE id > ? AND id <= ? AND (?3 IS NULL OR origin IN (
+                SELECT id FROM origins WHERE body ->> 2 IN (SELECT value FROM json_each(?3))
+            )) ORDER BY id LIMIT ?4""",
+            *(after, through, senders and msgspec.json.encode(senders).decode(), limit),
+        )
+        return events, events[-1].id if len(events) == limit else through
+
     def count_problems(self) -> int:
         sql = "SELECT count(*) FROM remarks WHERE problem IS NOT NULL"
         return int(self._connection.execute(sql).get)
@@ -136,9 +164,9 @@ class Events:
             yield from page
             before = page[-1].id
 
-    def _select(self, rest: str, number: int) -> list[Event]:
+    def _select(self, rest: str, *bindings: object) -> list[Event]:
         sql = "SELECT events.*, problem, note, secret FROM events LEFT JOIN remarks ON event = id"
-        rows = queries.all_rows(self._connection, f"{sql} {rest}", (number,))
+        rows = queries.all_rows(self._connection, f"{sql} {rest}", bindings)
         return [self._from_row(row) for row in rows]
 
     def _from_row(self, row: Sequence[Any]) -> Event:

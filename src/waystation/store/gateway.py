@@ -4,6 +4,8 @@ from msgspec import Struct
 
 from waystation.store.base import Store
 from waystation.store.events import Events
+from waystation.store.inbox import Inbox
+from waystation.store.memory import SourceMemory
 
 
 class Progress(Struct, frozen=True):
@@ -21,6 +23,10 @@ class GatewayStore(Store):
             row = (upstream, progress.delivered, progress.delivered_at)
             self.connection.execute("INSERT OR REPLACE INTO upstreams VALUES (?, ?, ?)", row)
 
+    def memory(self, source: str) -> SourceMemory:
+        return SourceMemory(self.connection, source)
+
     def _open_tables(self) -> None:
         super()._open_tables()
         self.events = Events(self.connection)
+        self.inbox = Inbox(self.connection)

@@ -28,7 +28,7 @@ class StoreLedger:
         unknown = [key for key in keys if key not in self._by_key]
         self._by_key.update(dict.fromkeys(unknown))
         for record in self._records.by_keys(unknown):
-            self._hold(record)
+            self.hold(record)
 
     def get(self, key: Key) -> Record | None:
         if key not in self._by_key:
@@ -36,7 +36,7 @@ class StoreLedger:
         return self._by_key[key]
 
     def by_id(self, number: int) -> Record:
-        return self._by_id.get(number) or self._hold(self._records.by_id(number))
+        return self._by_id.get(number) or self.hold(self._records.by_id(number))
 
     def near(self, device: int, signature: int, start: int, end: int) -> list[Record]:
         rows = queries.all_rows(
@@ -66,7 +66,8 @@ class StoreLedger:
         self._written = self.head
         self._by_key, self._by_id, self._new, self._updated, self._indexed = {}, {}, [], {}, {}
 
-    def _hold(self, record: Record) -> Record:
+    def hold(self, record: Record) -> Record:
+        """The ledger's own object for a record that was read from the table."""
         if record.id not in self._by_id:
             self._by_key[record.key] = self._by_id[record.id] = record
             self._indexed[record.id] = record.twins

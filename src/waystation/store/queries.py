@@ -7,6 +7,8 @@ from typing import Any, Final
 
 import apsw
 
+# Keeps a step of a long job short, however few rows it wants.
+ROWS_SEARCHED_AT_ONCE: Final = 50_000
 # Few sizes, so that few statements are compiled and cached.
 _ROWS_PER_STATEMENT: Final = (128, 16, 4, 1)
 

@@ -61,6 +61,15 @@ class Records:
         cursor.close()
         return records
 
+    def stretch(
+        self, after: int, last: int, device: int | None, limit: int
+    ) -> tuple[list[Record], int]:
+        """The next records by id, if need be only of one device, and how far the search went."""
+        through = min(after + queries.ROWS_SEARCHED_AT_ONCE, last)
+        condition = "WHERE id > ? AND id <= ? AND device = coalesce(?, device) ORDER BY id LIMIT ?"
+        records = self._select(condition, after, through, device, limit)
+        return records, records[-1].id if len(records) == limit else through
+
     def count_changed(self, after: int) -> int:
         sql = """SELECT (SELECT count(*) FROM records WHERE id > ?1)
             + (SELECT count(*) FROM records WHERE changed > ?1 AND +id <= ?1)"""
@@ -103,7 +112,7 @@ class Records:
             detail = excluded.detail"""
         queries.in_bulk(self._connection, sql, rows)
 
-    def _select(self, rest: str, *bindings: int) -> list[Record]:
+    def _select(self, rest: str, *bindings: int | None) -> list[Record]:
         rows = queries.all_rows(self._connection, f"SELECT records.* FROM records {rest}", bindings)
         return [self._from_row(row) for row in rows]
 

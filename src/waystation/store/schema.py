@@ -84,9 +84,17 @@ CREATE TABLE remarks (
 CREATE INDEX remarks_by_digest ON remarks (digest) WHERE digest IS NOT NULL;
 CREATE INDEX remarks_with_problem ON remarks (event) WHERE problem IS NOT NULL;
 
-CREATE TABLE sources (
-    name TEXT PRIMARY KEY,
-    session_after INTEGER NOT NULL  -- the last event before the broker's packet ids restarted
+CREATE TABLE inbox (
+    source TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    body BLOB NOT NULL,
+    PRIMARY KEY (source, number)
+) STRICT;
+CREATE TABLE memory (
+    source TEXT NOT NULL,
+    key TEXT NOT NULL,
+    value BLOB NOT NULL,
+    PRIMARY KEY (source, key)
 ) STRICT, WITHOUT ROWID;
 CREATE TABLE upstreams (
     name TEXT PRIMARY KEY,

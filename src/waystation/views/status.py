@@ -40,6 +40,8 @@ def gateway_status(config: GatewayConfig, store: GatewayStore) -> View:
         "clock_trusted": live and live.clock_trusted,
         **_totals(store, config.store_path),
         "undecodable": store.events.count_problems(),
+        "inbox": store.inbox.count(),
+        "inbox_dropped": store.inbox.count_dropped(),
         "recent_problems": [
             {name: view[name] for name in _PROBLEM_FIELDS}
             for view in (show_event(store, event) for event in recent)

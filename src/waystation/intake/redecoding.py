@@ -1,0 +1,155 @@
+"""Running stored events through today's profiles, in short steps that are safe to repeat.
+
+First each record is checked against its own events, and revised or retracted. Then each event is
+filed again, which makes the records that are missing.
+"""
+
+from typing import Final
+
+from msgspec import Struct
+
+from waystation.intake.decoding import Decoder, Outcome
+from waystation.intake.directory import Directory
+from waystation.matching import reconcile, undisputed_part
+from waystation.merging import Effect, agree, content, merge
+from waystation.model import CONFLICT, RETRACTED, Record
+from waystation.store.events import Event
+from waystation.store.gateway import GatewayStore
+from waystation.store.ledger import StoreLedger
+
+_ROWS_PER_STEP: Final = 250
+
+
+class Redecoding(Struct):
+    """How far a run has come. It covers what was stored when it began."""
+
+    device: int | None
+    last_record: int
+    last_event: int
+    records_done: int = 0
+    events_done: int = 0
+    frames: int = 0
+    damaged: int = 0
+    new: int = 0
+    revised: int = 0
+    retracted: int = 0
+
+    @property
+    def remaining(self) -> int:
+        return self.last_record - self.records_done + self.last_event - self.events_done
+
+
+class _Uncounted(StoreLedger):
+    """Filing an event again is not another arrival."""
+
+    def update(self, record: Record, effect: Effect) -> None:
+        if effect is not Effect.COUNTED:
+            super().update(record, effect)
+
+
+class Step:
+    """Lives within one transaction."""
+
+    def __init__(self, store: GatewayStore, directory: Directory, decoder: Decoder) -> None:
+        self._store = store
+        self._directory = directory
+        self._decoder = decoder
+        self._ledger = _Uncounted(store.connection, store.records)
+        self._copies: dict[int, list[Record] | None] = {}
+
+    def take(self, run: Redecoding) -> None:
+        if run.records_done < run.last_record:
+            records, run.records_done = self._store.records.stretch(
+                run.records_done, run.last_record, run.device, _ROWS_PER_STEP
+            )
+            for record in records:
+                if not record.flags & RETRACTED:
+                    self._check(self._ledger.hold(record), run)
+        else:
+            senders = None if run.device is None else self._store.devices.identities(run.device)
+            events, run.events_done = self._store.events.stretch(
+                run.events_done, run.last_event, senders, _ROWS_PER_STEP
+            )
+            for event in events:
+                self._file(event, run)
+        self._ledger.flush()
+
+    def _decode(self, event: Event) -> Outcome | None:
+        """None if nothing now says how to read it, as when its device has left the config."""
+        arrival = event.arrival
+        known = self._directory.look_up(event.source, arrival.path, arrival.sender)
+        outcome = self._decoder.decode(event.id, event.source, event.stamp, arrival, known)
+        return outcome if outcome.copies or known.has_own_profile else None
+
+    def _check(self, record: Record, run: Redecoding) -> None:
+        copies = []
+        for delivery in record.deliveries:
+            if delivery.event not in self._copies:
+                outcome = self._decode(self._store.events.get(delivery.event))
+                self._copies[delivery.event] = outcome.copies if outcome else None
+            if (found := self._copies[delivery.event]) is None:
+                return
+            copies += [c for c in found if (c.device, c.type) == (record.device, record.type)]
+        if record.flags & CONFLICT:
+            fresh = record if self._still_conflicts(record, copies) else None
+        else:
+            fresh = _fold([copy for copy in copies if _is_copy_of(record, copy)])
+        if fresh is None:
+            record.flags |= RETRACTED
+            run.retracted += 1
+        elif content(fresh) != content(record):
+            events = {delivery.event for delivery in fresh.deliveries}
+            record.deliveries = [each for each in record.deliveries if each.event in events]
+            for name in _DECODED_FIELDS:
+                setattr(record, name, getattr(fresh, name))
+            run.revised += 1
+        else:
+            return
+        record.revision += 1
+        self._ledger.update(record, Effect.REVISED)
+
+    def _still_conflicts(self, conflict: Record, copies: list[Record]) -> bool:
+        others = map(self._ledger.hold, self._store.records.sharing_time_with(conflict))
+        return any(copy.values == conflict.values for copy in copies) and any(
+            not other.flags & (CONFLICT | RETRACTED) and not agree(other, conflict)
+            for other in others
+        )
+
+    def _file(self, event: Event, run: Redecoding) -> None:
+        outcome = self._decode(event)
+        run.frames += 1
+        remark = event.remark if outcome is None else outcome.remark
+        run.damaged += bool(remark and remark.problem)
+        if outcome is None:
+            return
+        self._store.events.replace_remark(event, outcome.remark)
+        for copy in outcome.copies:
+            effect = reconcile(self._ledger, copy).effect
+            run.new += effect is Effect.CREATED
+            run.revised += effect is Effect.REVISED
+
+
+_DECODED_FIELDS: Final = (
+    *("time", "time_source", "device_time", "flags", "reason"),
+    *("values", "precision", "twins"),
+)
+
+
+def _is_copy_of(record: Record, copy: Record) -> bool:
+    return copy.key == record.key or any(
+        (twin.signature, twin.form) == (seen.signature, seen.form)
+        and abs(twin.time - seen.time) <= max(twin.within_form, 0)
+        for twin in copy.twins
+        for seen in record.twins
+    )
+
+
+def _fold(copies: list[Record]) -> Record | None:
+    """The record that these copies make, leaving them as they are."""
+    if not copies:
+        return None
+    record = copies[0].duplicate()
+    for copy in copies[1:]:
+        if part := copy if agree(record, copy) else undisputed_part(record, copy):
+            merge(record, part)
+    return record

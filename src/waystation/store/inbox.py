@@ -1,0 +1,66 @@
+"""Frames from senders that are not ours, or not yet. Each source keeps only its latest."""
+
+from collections.abc import Iterator
+from typing import Final
+
+import apsw
+import msgspec
+from msgspec import Struct
+
+from waystation.clock import Stamp
+from waystation.store import queries
+from waystation.store.memory import SourceMemory
+from waystation.transport import Arrival
+
+MAX_FRAMES_PER_SOURCE: Final = 10_000
+_DROPPED: Final = "dropped from the inbox"
+_PAGE: Final = 200
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(tuple[Stamp, Arrival]).decode
+
+
+class Letter(Struct):
+    source: str
+    number: int
+    stamp: Stamp
+    arrival: Arrival
+
+
+class Inbox:
+    def __init__(self, connection: apsw.Connection) -> None:
+        self._connection = connection
+
+    def add(self, source: str, stamp: Stamp, arrivals: list[Arrival]) -> None:
+        sql = "SELECT max(number) FROM inbox WHERE source = ?"
+        last = self._connection.execute(sql, (source,)).get or 0
+        rows = [(source, n, _encode((stamp, each))) for n, each in enumerate(arrivals, last + 1)]
+        queries.in_bulk(self._connection, "INSERT INTO inbox VALUES {rows}", rows)
+        sql = "DELETE FROM inbox WHERE source = ? AND number <= ?"
+        self._connection.execute(sql, (source, last + len(rows) - MAX_FRAMES_PER_SOURCE))
+        if dropped := self._connection.changes():
+            memory = SourceMemory(self._connection, source)
+            memory.set(_DROPPED, (memory.get(_DROPPED) or 0) + dropped)
+
+    def remove(self, letter: Letter) -> None:
+        sql = "DELETE FROM inbox WHERE source = ? AND number = ?"
+        self._connection.execute(sql, (letter.source, letter.number))
+
+    def page_after(self, letter: Letter | None) -> list[Letter]:
+        sql = "SELECT * FROM inbox WHERE (source, number) > (?, ?) ORDER BY source, number LIMIT ?"
+        place = (letter.source, letter.number) if letter else ("", 0)
+        rows = queries.all_rows(self._connection, sql, (*place, _PAGE))
+        return [Letter(source, number, *_decode(body)) for source, number, body in rows]
+
+    def __iter__(self) -> Iterator[Letter]:
+        page = self.page_after(None)
+        while page:
+            yield from page
+            page = self.page_after(page[-1])
+
+    def count(self) -> int:
+        return int(self._connection.execute("SELECT count(*) FROM inbox").get)
+
+    def count_dropped(self) -> int:
+        rows = queries.all_rows(self._connection, "SELECT DISTINCT source FROM inbox")
+        return sum(SourceMemory(self._connection, source).get(_DROPPED) or 0 for (source,) in rows)

@@ -1,0 +1,60 @@
+"""How commands write: through the running gateway, or straight into the store if none runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from waystation import control
+from waystation.clock import Clock
+from waystation.config.gateway import IMPORT_SOURCE, GatewayConfig
+from waystation.intake.pipeline import Batch, Pipeline, Tally
+from waystation.intake.redecoding import Redecoding
+from waystation.store import database, schema
+from waystation.store.gateway import GatewayStore
+from waystation.transport import Arrival
+
+
+class Writer(Protocol):
+    def commit(self, arrivals: list[Arrival]) -> Tally: ...
+
+    def redecode(self, run: Redecoding) -> Redecoding:
+        """Take one step."""
+
+
+class _Remote:
+    def __init__(self, client: control.Client, config: GatewayConfig) -> None:
+        self._client = client
+        client.ask(control.ReloadDevices(str(config.path)), type(None))
+
+    def commit(self, arrivals: list[Arrival]) -> Tally:
+        return self._client.ask(control.Import(arrivals), Tally)
+
+    def redecode(self, run: Redecoding) -> Redecoding:
+        return self._client.ask(control.Redecode(run), Redecoding)
+
+
+class _Direct:
+    def __init__(self, store: GatewayStore, config: GatewayConfig) -> None:
+        self._pipeline = Pipeline(store, config)
+        self._clock = Clock(config.clock.trust_system, store.events.clocks.latest())
+        place = self._pipeline.review_inbox(None)
+        while place is not None:
+            place = self._pipeline.review_inbox(place)
+
+    def commit(self, arrivals: list[Arrival]) -> Tally:
+        return self._pipeline.commit([Batch(IMPORT_SOURCE, self._clock.stamp(), arrivals)])[0]
+
+    def redecode(self, run: Redecoding) -> Redecoding:
+        return self._pipeline.redecode(run)
+
+
+@contextmanager
+def open_writer(config: GatewayConfig) -> Iterator[Writer]:
+    """Either way, the store then knows the config's devices, and their frames from the inbox."""
+    with control.connect(config.data_dir) as client:
+        if client is not None:
+            yield _Remote(client, config)
+            return
+    path = config.store_path
+    with database.writer(path, schema.GATEWAY) as connection, database.explained(path):
+        yield _Direct(GatewayStore(connection), config)
