@@ -1,0 +1,1 @@
+"""BLE sensors of any format that is built in."""

@@ -1,0 +1,1 @@
+"""Sensors that advertise in BTHome v2."""

@@ -1,0 +1,1 @@
+"""Sensors that send Cayenne LPP."""

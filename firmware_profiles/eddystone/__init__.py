@@ -1,0 +1,1 @@
+"""Eddystone beacons."""
