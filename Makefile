@@ -3,12 +3,12 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin:/usr/sbin
 
-.PHONY: demo test lint bench wheel-check mosquitto clean
+.PHONY: demo test lint bench wheel-check servers clean
 
 demo: .venv/runtime  ## A gateway, a receiver and simulated devices
 	@$(BIN)/python -m tests.demo
 
-test: lint mosquitto  ## Everything that must pass
+test: lint servers  ## Everything that must pass
 	$(BIN)/pytest -q -n 3
 
 lint: .venv/dev
@@ -16,14 +16,15 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/dev mosquitto  ## Workload W beside ThingsBoard's gateway
+bench: .venv/dev servers  ## Workload W beside ThingsBoard's gateway
 	$(BIN)/python -m tests.bench $(BENCH_ARGS)
 
 wheel-check: .venv/dev  ## Build the wheel and run it from outside the checkout
 	tools/check-wheel
 
-mosquitto:
-	@tools/install-mosquitto
+servers:
+	@tools/install mosquitto mosquitto mosquitto_passwd
+	@tools/install dbus dbus-daemon
 
 clean:
 	rm -rf .venv .tools build dist src/*.egg-info

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.inline import NOW, InlineGateway, message
+from tests.support.processes import serial_source
 from waystation.merging import MAX_LISTED_DELIVERIES
 from waystation.profile import Decoded, Reading
 from waystation.times import DAY, HOUR, MINUTE
@@ -212,3 +213,35 @@ def test_each_metric_exists_once_per_time_however_copies_are_split(tmp_path_fact
         assert gateway.values() == [expected[time] for time in sorted(expected)]
         counts = [d["count"] for record in gateway.records() for d in record["deliveries"]]
         assert sum(counts) == len(arrivals)
+
+
+def test_a_hardware_id_added_later_joins_the_device_that_has_the_history(gateway):
+    gateway.restart("[devices.tag]")
+    gateway.take(message({"ts": TS, "a": 1}, "tag"), message(b"junk", EUI))
+    gateway.restart('[devices.tag]\ndev_eui = "0011223344556677"')
+    assert gateway.take(message({"ts": TS, "a": 1}, EUI)).known == 1
+
+
+def test_a_device_that_is_renamed_on_its_serial_port_keeps_its_keys(gateway):
+    for name in ("weather", "met"):
+        gateway.restart(f"[devices.{name}]\n{serial_source('tty', name)}")
+        gateway.take(message({"ts": TS, "a": 1}, name))
+    assert [record["device"] for record in gateway.records()] == ["met"]
+
+
+@pytest.mark.parametrize("path", ["mqtt", "file"])
+def test_a_backlog_holds_many_rounds_of_a_small_counter(gateway, receiver, path):
+    gateway.take(*(message({"id": n % 256, "rain": 0}, path=path) for n in range(900)))
+    gateway.deliver(receiver)
+    assert len(receiver.records()) == 900
+
+
+def test_a_whole_buffer_that_is_sent_again_is_known_by_its_ids(gateway):
+    for expected in (500, 0):
+        assert gateway.publish(*({"id": n, "rain": 0} for n in range(500))).new == expected
+        gateway.restart()
+
+
+def test_an_id_that_is_the_senders_name_identifies_no_message(gateway):
+    gateway.publish(*({"id": "probe", "open": n % 2} for n in range(4)))
+    assert len(gateway.values()) == 4

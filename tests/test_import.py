@@ -128,3 +128,16 @@ def test_a_running_gateway_learns_of_a_device_that_was_just_added(site):
     log = site.folder / "log.txt"
     log.write_text(made_up_log(1)[0])
     assert take(site.gateway(COLLAR), log) == (1, 1, 0, 0)
+
+
+def test_another_days_file_that_begins_alike_is_new(site):
+    gateway = site.gateway("[devices.door]")
+    for day in ("monday", "tuesday"):
+        (site.folder / day).write_text('{"open": true}\n{"open": false}')
+        assert take(gateway, site.folder / day, "door") == (2, 2, 0, 0)
+
+
+def test_invalid_records_are_counted_and_explained(site):
+    arguments = ("import", "-c", site.gateway("[devices.door]").config, "-", "--device", "door")
+    done = waystation(*arguments, input='{"ts": 1782972040, "open": true}')
+    assert '"invalid":1' in done.stdout and 'ts_unit = "s"' in done.stderr

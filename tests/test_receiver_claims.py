@@ -122,3 +122,68 @@ def test_a_conflict_between_gateways_ends_when_one_mends_its_claim(gateway, othe
     other.deliver(receiver)
     (record,) = receiver.records()
     assert (record["key"], len(record["deliveries"])) == (standing["key"], 2)
+
+
+def test_hardware_that_moves_to_another_device_takes_its_readings_there(gateway, receiver):
+    old, new = "0011223344556677", "ffffffffffffffff"
+    gateway.restart(f'[devices.seven]\ndev_eui = "{old}"')
+    gateway.take(message({"ts": TS, "a": 7}, "seven"))
+    gateway.deliver(receiver)
+    gateway.restart(f'[devices.seven]\ndev_eui = "{new}"')
+    gateway.take()
+    gateway.restart(f'[devices.seven]\ndev_eui = "{new}"\n[devices.eight]\ndev_eui = "{old}"')
+    gateway.take(message({"ts": TS, "a": 8}, "eight"))
+    gateway.deliver(receiver)
+    assert [(r["device"], r["valid"]) for r in receiver.records()] == [
+        ("seven", True),
+        ("eight", True),
+    ]
+
+
+def test_devices_that_come_to_share_a_hardware_id_are_one_from_then_on(tmp_path, gateway, receiver):
+    gateway.restart("")
+    with InlineGateway(tmp_path, "[devices.tag]", name="far", site="south") as far:
+        for ts, records in ((TS, 2), (TS + 1, 3)):
+            for each, sender in ((gateway, EUI), (far, "tag")):
+                each.take(message({"ts": ts, "a": 1}, sender))
+                each.deliver(receiver)
+            assert len(receiver.records()) == records
+            far.restart('[devices.tag]\ndev_eui = "0011223344556677"')
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_timely_copy_makes_a_record_valid_whichever_comes_first(
+    gateway, other, receiver, order
+):
+    other.restart('[clock]\noldest_accepted = "1s"')
+    for each in (gateway, other)[::order]:
+        each.publish({"ts": TS - 5000, "a": 1})
+        each.deliver(receiver)
+    assert receiver.values() == [{"a": 1}]
+
+
+def test_gateways_that_heard_a_conflict_in_opposite_orders_make_one(gateway, other, receiver):
+    for each, order in ((gateway, (1, 2)), (other, (2, 1))):
+        each.publish(*({"ts": TS, "a": value} for value in order))
+        each.deliver(receiver)
+    found = [(r["values"]["a"], r["flags"], len(r["deliveries"])) for r in receiver.records()]
+    assert found == [(1, [], 2), (2, ["conflict"], 2)]
+
+
+def test_a_gateway_that_goes_back_to_an_old_revision_erases_nothing(gateway, receiver):
+    gateway.publish({"ts": TS, "a": 1}, {"ts": TS, "b": 1}, {"ts": TS, "c": 1})
+    gateway.deliver(receiver)
+    revise(gateway, values={"a": 1}, revision=0)
+    for name in "xy":
+        gateway.publish({"ts": TS, name: 1})
+        gateway.deliver(receiver)
+    assert receiver.values() == [dict.fromkeys("abcxy", 1)]
+
+
+def test_records_with_ever_new_long_names_still_fit_in_batches(gateway, receiver):
+    names = [f"{n:0100}" for n in range(300)]
+    for skipped in range(200):
+        gateway.publish(
+            {"ts": TS + skipped} | dict.fromkeys(names[:skipped] + names[skipped + 1 :], 1)
+        )
+    assert gateway.deliver(receiver) == 200

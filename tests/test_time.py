@@ -166,3 +166,8 @@ def test_trust_outlasts_the_kernels_memory_and_a_restart_but_not_a_step(monkeypa
 def test_a_naive_datetime_raises():
     with pytest.raises(ValueError, match="zone"):
         times.from_datetime(datetime.now(UTC).replace(tzinfo=None))
+
+
+def test_a_true_ts_of_zero_means_that_there_is_none(gateway):
+    gateway.publish({"true_ts": 0, "a": 1})
+    assert (only(gateway)["time_source"], only(gateway)["valid"]) == ("gateway", True)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from contextlib import suppress
 from datetime import tzinfo
 from typing import Any, Final
 
@@ -9,7 +10,7 @@ from waystation.config.table import Table
 from waystation.firmware_profiles.json.timestamps import NANOSECONDS_PER, read_time
 from waystation.model import Path, Values
 from waystation.profile import COUNTER_WINDOW, Decoded, Frame, Profile, Reading
-from waystation.times import DAY
+from waystation.times import DAY, YEAR_2000
 
 MAX_ELEMENTS: Final = 20_000
 _ENVELOPE_KEYS: Final = frozenset({"ts", "id", "sent_ts", "true_ts"})
@@ -78,18 +79,24 @@ class JsonProfile(Profile):
         if stated is not None:
             reading.time, reading.bad_time = read_time(stated, self.unit, self.zone)
         if exact is not None:
-            reading.true_time, fault = read_time(exact, self.unit, self.zone)
+            true_time, fault = read_time(exact, self.unit, self.zone)
+            # Without a fix, devices send 0.
+            reading.true_time = true_time if (true_time or 0) >= YEAR_2000 else None
             if fault:
                 decoded.problems.append(f"{label} has a bad true_ts: {fault}")
         if own_id is None and reading.bad_time:
             own_id = stated  # it is no date, but a repeat still repeats it
-        if own_id is not None:
-            reading.message_id = ascii(own_id)
+        if own_id is not None and self.id_window != 0:
+            reading.message_id = ascii(own_id).strip("'")
             reading.id_window = self.id_window or _window_for(own_id)
         decoded.readings.append(reading)
 
 
 def _make_position(reading: Reading, values: Values, decoded: Decoded, label: str) -> None:
+    for name in _COORDINATE_LIMITS:
+        if type(values[name]) is str:  # firmware often prints them, to fix their decimals
+            with suppress(ValueError):
+                values[name] = float(values[name])
     if all(
         type(values[name]) in (int, float) and abs(values[name]) <= limit
         for name, limit in _COORDINATE_LIMITS.items()
@@ -108,4 +115,4 @@ def _window_for(own_id: object) -> int:
 
 def build(options: Table) -> JsonProfile:
     unit = options.choice("ts_unit", NANOSECONDS_PER) or "ms"
-    return JsonProfile(unit, options.zone("ts_zone"), options.duration("id_window"))
+    return JsonProfile(unit, options.zone("ts_zone"), options.duration("id_window", low=0))

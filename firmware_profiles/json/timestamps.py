@@ -33,7 +33,10 @@ def read_time(stated: object, unit: str, zone: tzinfo | None) -> tuple[int | Non
     literal = time if EARLIEST <= time <= LATEST else None
     for other, name in _UNIT_NAMES.items():
         if YEAR_2000 <= _to_milliseconds(stated, other) < _YEAR_2100:
-            return literal, f'{stated} looks like {name}; if so, set ts_unit = "{other}"'
+            return (
+                literal,
+                f'{stated} looks like {name}; if so, give the device ts_unit = "{other}"',
+            )
     return literal, "the time is a number too large to be a date" if literal is None else None
 
 

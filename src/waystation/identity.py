@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Final
 
-from waystation.model import RECORD_TYPES, Record, RecordType, digest
+from waystation.model import RECORD_TYPES, Device, Record, RecordType, digest
 
 # A sender is "KIND:VALUE". This kind is a name, which only means something within one site.
 NAME: Final = "name"
@@ -27,6 +27,11 @@ def hardware_id(kind: str, text: str) -> str | None:
     """The sender for a hardware id as people and servers write it, or None if it is not one."""
     digits = re.sub(r"[\s:.-]", "", text.lower())
     return f"{kind}:{digits}" if HARDWARE[kind][0].fullmatch(digits) else None
+
+
+def is_named(device: Device) -> bool:
+    """An adopted sender goes by its hardware id until someone names it."""
+    return not any(each.endswith(f":{device.name}") for each in device.hardware)
 
 
 def default_uid(site: str, name: str, hardware: Sequence[str]) -> str:

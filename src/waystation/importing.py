@@ -1,6 +1,8 @@
 """Importing a log file."""
 
+import os
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import BinaryIO, Final
 
 from waystation import identity, plugins
@@ -8,6 +10,7 @@ from waystation.config.gateway import GatewayConfig
 from waystation.config.table import suggest
 from waystation.errors import UserError
 from waystation.intake.pipeline import Tally
+from waystation.model import digest
 from waystation.profile import Profile
 from waystation.store import database, schema
 from waystation.store.gateway import GatewayStore
@@ -38,7 +41,11 @@ def read_log(file: BinaryIO, sender: str, profile: Profile) -> Iterator[tuple[in
     """Each frame with its line number. A framing needs no importer if it is one of a stream."""
     name = profile.framing if profile.framing in plugins.available("importers") else "rawlog"
     frames: Iterator[tuple[int, Arrival]] = plugins.load("importers", name)(file, sender, profile)
-    return frames
+    file_name = os.fsencode(Path(str(getattr(file, "name", ""))).name)
+    for line, arrival in frames:
+        # Two days' files may begin alike.
+        arrival.message_id = f"{digest(file_name, arrival.message_id):x}"
+        yield line, arrival
 
 
 def _sender(config: GatewayConfig, name: str) -> str:

@@ -6,7 +6,16 @@ from typing import Final
 from msgspec.structs import replace
 
 from waystation import values
-from waystation.model import LOG_PATHS, TIME_FLAGS, TIME_SOURCES, Delivery, Record, Twin
+from waystation.model import (
+    CLOCK_AHEAD,
+    LOG_PATHS,
+    TIME_FLAGS,
+    TIME_SOURCES,
+    TOO_OLD,
+    Delivery,
+    Record,
+    Twin,
+)
 
 # Further repeats are counted, so that a device which never stops repeating costs no space.
 MAX_LISTED_DELIVERIES: Final = 16
@@ -42,7 +51,10 @@ def agree(record: Record, copy: Record) -> bool:
             places = min(_places(record, name), _places(copy, name))
             if not _equal(record.values[name], value, places):
                 return False
-    return copy.values.keys() <= record.values.keys() or values.fits(copy.values | record.values)
+    if not (further := sum(name not in record.values for name in copy.values)):
+        return True
+    has_room = len(record.values) + further <= values.MAX_VALUES
+    return has_room and values.fits(copy.values | record.values)
 
 
 def merge(record: Record, copy: Record) -> Effect:
@@ -85,7 +97,7 @@ def _add_values(record: Record, copy: Record) -> bool:
     return bool(better)
 
 
-def _time_rank(record: Record) -> tuple[int, int]:
+def _time_rank(record: Record) -> tuple[int, ...]:
     """The best source wins. Ties are broken by the times, so that arrival order decides nothing.
 
     Of two receive times the earlier is nearer the reading. Of two device times, either would do.
@@ -93,7 +105,9 @@ def _time_rank(record: Record) -> tuple[int, int]:
     if record.time is None:
         return -1, 0
     tie_break = -record.time if record.device_time is None else record.time
-    return TIME_SOURCES.index(record.time_source), tie_break
+    # One early arrival proves a clock ahead, and one timely arrival that it was not too old.
+    verdict = bool(record.flags & CLOCK_AHEAD) - bool(record.flags & TOO_OLD)
+    return TIME_SOURCES.index(record.time_source), tie_break, verdict
 
 
 def _improve_time(record: Record, copy: Record) -> bool:

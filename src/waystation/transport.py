@@ -87,6 +87,8 @@ class DeviceInfo(Struct):
     names: tuple[str, ...]  # its senders by name: its own, and what MQTT topics call it
     ble_name: str | None
     table: Table  # a source reads its own keys from it, such as a PIN
+    # Its port and BLE name, by which a device that is renamed keeps its history.
+    places: tuple[str, ...] = ()
 
 
 class SourceContext(Struct):

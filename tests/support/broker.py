@@ -46,7 +46,7 @@ def program(name):
     private = Path(__file__).resolve().parents[2] / ".tools/bin"
     path = shutil.which(name, path=f"{os.environ['PATH']}:{private}:/usr/sbin")
     if path is None:
-        raise RuntimeError(f"{name} is not installed; `make mosquitto` installs it")
+        raise RuntimeError(f"{name} is not installed; `make servers` installs it")
     return path
 
 

@@ -48,7 +48,7 @@ class _Pipe:
 class Session:
     def __init__(self, broker: Broker, version_5: bool) -> None:
         self.resumed: bool | None = None  # once connected: whether the broker remembered us
-        self.subscribed = False
+        self.granted_qos: int | None = None  # once subscribed
         self._pipe = _Pipe()
         self._client = client = paho.Client(
             CallbackAPIVersion.VERSION2,
@@ -113,7 +113,7 @@ class Session:
     ) -> None:
         if any(reason.is_failure for reason in reasons):
             raise RefusedError("the broker refused the subscription: check its access list")
-        self.subscribed = True
+        self.granted_qos = reasons[0].value
 
     def _on_disconnect(
         self, _: object, __: object, ___: object, reason: ReasonCode, ____: object

@@ -113,10 +113,11 @@ class _Connection:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._keep_acknowledging)
                 nursery.start_soon(self._keep_pinging)
-                while not self._session.subscribed:
+                while self._session.granted_qos is None:
                     await self._receive(dialling.CONNECT_TIMEOUT)
-                subscriber = self._subscriber
-                self._health.up(f"subscribed to {subscriber.topic} at {subscriber.broker.endpoint}")
+                where = f"{self._subscriber.topic} at {self._subscriber.broker.endpoint}"
+                caveat = "" if self._session.granted_qos else ", which keeps nothing for us (QoS 0)"
+                self._health.up(f"subscribed to {where}{caveat}")
                 while True:
                     await self._receive(self._session.keep_alive * 1.5)
         finally:

@@ -1,6 +1,8 @@
 """The `waystation` command."""
 
+import errno
 import importlib
+import os
 from typing import Any, Final
 
 import click
@@ -38,6 +40,11 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python tries again as it exits
+            raise click.ClickException("Cannot write the output: the disk is full.") from None
         except (UserError, ExceptionGroup) as error:
             mistakes = list(leaves(error))
             if not all(isinstance(mistake, UserError) for mistake in mistakes):

@@ -4,7 +4,7 @@ from typing import BinaryIO
 import click
 
 from waystation.cli.common import config_option, json_option, load_gateway
-from waystation.cli.output import print_fields, print_json, print_table, show_progress
+from waystation.cli.output import cell, print_fields, print_json, print_table, show_progress
 from waystation.errors import UserError, describe
 from waystation.importing import import_log
 from waystation.intake.pipeline import Tally
@@ -35,6 +35,7 @@ def import_command(path: Path, file: BinaryIO, device: str, as_json: bool) -> No
         show_progress("")
     found = tally.new + tally.known
     counts = {"found": found, "new": tally.new, "known": tally.known, "damaged": tally.damaged}
+    counts["invalid"] = tally.invalid
     if as_json:
         problems = [{"line": each.place, "problem": each.text} for each in tally.problems]
         print_json([counts | {"problems": problems}])
@@ -42,5 +43,8 @@ def import_command(path: Path, file: BinaryIO, device: str, as_json: bool) -> No
         print_fields(counts)
         rows = [(each.place, each.text) for each in tally.problems]
         print_table(("line", "problem"), rows, "The first damaged lines")
+    if tally.invalid:
+        why = f"The first invalid record: {tally.invalid_because}. See: waystation records --all"
+        click.echo(cell(why), err=True)
     if tally.damaged and not found:
         raise UserError(f"No line could be read. Is this a log of {device}, and its profile right?")

@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Final
 
@@ -11,6 +12,10 @@ from waystation.config.table import ConfigError, Table
 from waystation.errors import UserError, describe
 
 _MAX_BYTES: Final = 32 * 1024 * 1024
+_BAD_NAME: Final = (
+    "is not a usable name",
+    f"Use 1 to {values.MAX_NAME_LENGTH} printable characters.",
+)
 
 
 class ConfigFile:
@@ -20,7 +25,9 @@ class ConfigFile:
         self.path = path
         data = _parse(path)
         self.root = Table(data, "", path.absolute().parent)
-        self.is_receiver = "gateway" not in data and ("receiver" in data or "gateways" in data)
+        self.is_receiver = "gateway" not in data and (
+            "gateways" in data or bool(get_close_matches("receiver", data, cutoff=0.8))
+        )
         self._faults: list[ConfigError] = []
 
     @contextmanager
@@ -38,8 +45,7 @@ class ConfigFile:
         with self.section():
             for name, table in self.root.tables(key):
                 if not values.is_name(name):
-                    fix = f"Use 1 to {values.MAX_NAME_LENGTH} printable characters."
-                    raise ConfigError(f"{key}.{name[:40]!r}", "is not a usable name", fix)
+                    raise ConfigError(f"{key}.{name[:40]!r}", *_BAD_NAME)
                 yield name, table
 
     def raise_faults(self) -> None:
@@ -50,8 +56,7 @@ class ConfigFile:
 def read_name(table: Table, key: str) -> str | None:
     name = table.text(key)
     if name is not None and not values.is_name(name):
-        fix = f"Use 1 to {values.MAX_NAME_LENGTH} printable characters."
-        raise table.fault(key, "is not a usable name", fix)
+        raise table.fault(key, *_BAD_NAME)
     return name
 
 
@@ -68,5 +73,5 @@ def _parse(path: Path) -> dict[str, object]:
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
     except (ValueError, RecursionError) as error:
-        fix = 'Settings are written key = "text", with straight quotes.'
+        fix = 'Settings are written key = "text", with straight quotes and plain spaces.'
         raise UserError(f"{path} is not valid TOML: {error}. {fix}") from None

@@ -1,5 +1,7 @@
 """A gateway's config."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
@@ -7,7 +9,7 @@ from msgspec import Struct, field
 
 from waystation import identity, plugins
 from waystation.config.files import ConfigFile, read_name
-from waystation.config.table import Table
+from waystation.config.table import ConfigError, Table
 from waystation.profile import Profile
 from waystation.times import DAY, HOUR, MINUTE
 from waystation.transport import DeviceInfo, Source, SourceContext
@@ -66,6 +68,9 @@ def load(file: ConfigFile, *, links: bool, profiles: bool = True) -> GatewayConf
             sound_tables.append(table)
 
     for name, table in file.tables("sources"):
+        with suppress(ConfigError):  # the source reports it
+            if "port" in table and (owner := config.devices.get(table.text("device") or "")):
+                owner.places += (f"port:{table.text('port')}",)
         if links:
             with file.section(table):
                 _read_source(table, SourceContext(config.id, name, config.devices), config)
@@ -91,6 +96,8 @@ def _read_gateway(table: Table, config: GatewayConfig) -> None:
         raise table.missing("id", '"ridge-1", under the heading [gateway]')
     config.id, config.site = gateway_id, read_name(table, "site") or gateway_id
     config.data_dir = table.path("data_dir") or table.folder / "data"
+    if os.path.isfile(config.data_dir):  # noqa: PTH113, as Path.is_file can raise
+        raise table.fault("data_dir", "is a file", "Name a folder.")
     table.finish()
 
 
@@ -118,7 +125,8 @@ def _read_identities(device: DeviceInfo, owners: dict[str, str]) -> None:
     device.ble_name = read_name(table, "ble_name")
     claims = [*device.hardware.items(), *(("topic_id", sender) for sender in device.names)]
     if device.ble_name:
-        claims.append(("ble_name", f"ble_name:{device.ble_name}"))
+        device.places = (f"ble_name:{device.ble_name}",)
+        claims.append(("ble_name", device.places[0]))
     for key, sender in claims:
         if owners.setdefault(sender, name) != name:
             fault = f"{sender} is also claimed by devices.{owners[sender]}"

@@ -66,7 +66,7 @@ def read_url(table: Table, plain: Mapping[str, int], secure: Mapping[str, int]) 
         host, port = (url.hostname or "").encode("idna").decode(), url.port
     except ValueError:
         raise table.fault("url", "has a bad host or port", fix) from None
-    if url.scheme not in ports or not host or " " in text or not url.path.isascii():
+    if url.scheme not in ports or not host or port == 0 or " " in text or not url.path.isascii():
         raise table.fault("url", "is not a URL of this kind", fix)
     if url.username is not None or url.query:
         raise table.fault("url", "holds credentials or a query", "Secrets belong in files.")

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 COMMIT_SPACING: Final = 0.25
 WORTH_A_COMMIT: Final = 64
 _MAX_GROUP_ARRIVALS: Final = 4096
-_MAX_GROUP_BYTES: Final = 2 * 1024 * 1024
+_MAX_GROUP_BYTES: Final = 512 * 1024
 _QUEUED_BATCHES: Final = 8
 
 

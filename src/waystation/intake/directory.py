@@ -80,15 +80,23 @@ class Directory:
         uid = identity.default_uid(self._config.site, name, hardware)
         return self._store.devices.create(uid, name, hardware)
 
+    def _candidate(self, settings: DeviceInfo, rank: int) -> Device | None:
+        """Hardware outranks a name, which can be passed on, unless it was merely adopted."""
+        hardware = settings.hardware.values()
+        device = self._store.devices.find(
+            (hardware, settings.names, hardware, settings.places)[rank]
+        )
+        return device if device and (rank > 0 or identity.is_named(device)) else None
+
     def _register_configured(self) -> None:
-        """Tie each configured device to its history. Hardware outranks a name, which can move."""
+        """Tie each configured device to its history, the surest ties first."""
         devices, configured = self._store.devices, self._config.devices
         found: dict[str, Device] = {}
         taken: set[int] = set()
-        for by_hardware in (True, False):
+        for rank in range(4):
             for name, settings in configured.items():
-                device = devices.find(settings.hardware.values() if by_hardware else settings.names)
-                if device and name not in found and device.id not in taken:
+                device = None if name in found else self._candidate(settings, rank)
+                if device and device.id not in taken:
                     found[name] = device
                     taken.add(device.id)
         for name, settings in configured.items():
@@ -96,6 +104,6 @@ class Directory:
             device = found.get(name) or self._create(name, hardware)
             senders = (*hardware, *settings.names)
             devices.unbind(device, {identity.named(device.name), *device.hardware} - {*senders})
-            devices.bind(device, senders)
+            devices.bind(device, (*senders, *settings.places))
             devices.describe(device, name, hardware)
             self._configured |= dict.fromkeys(senders, (devices.get(device.id), settings))

@@ -16,7 +16,7 @@ from waystation.intake.directory import Directory
 from waystation.intake.redecoding import Redecoding, Step
 from waystation.matching import reconcile
 from waystation.merging import Effect
-from waystation.model import LOG_PATHS, digest
+from waystation.model import INVALID, LOG_PATHS, digest
 from waystation.store.gateway import GatewayStore
 from waystation.store.inbox import Letter
 from waystation.transport import MAX_PAYLOAD, Arrival, Unwrapping
@@ -47,6 +47,8 @@ class Tally(Struct):
     new: int = 0
     known: int = 0
     damaged: int = 0
+    invalid: int = 0  # of the new ones, conflicts included
+    invalid_because: str | None = None  # for the first of them
     problems: list[Problem] = field(default_factory=list)  # the first few
 
     def add(self, other: "Tally", place: int) -> None:
@@ -54,6 +56,8 @@ class Tally(Struct):
         self.new += other.new
         self.known += other.known
         self.damaged += other.damaged
+        self.invalid += other.invalid
+        self.invalid_because = self.invalid_because or other.invalid_because
         self.problems += [replace(each, place=place + each.place) for each in other.problems]
         del self.problems[_MAX_TALLIED_PROBLEMS:]
 
@@ -87,7 +91,8 @@ class Pipeline:
     def redecode(self, run: Redecoding) -> Redecoding:
         run = replace(run)
         with self._transaction() as directory:
-            Step(self._store, directory, self._decoder).take(run)
+            # With a decoder of its own, as old counters must not disturb the live ones.
+            Step(self._store, directory, Decoder(self._config, self._store.id)).take(run)
         return run
 
     def review_inbox(self, after: Letter | None) -> Letter | None:
@@ -141,6 +146,7 @@ class Pipeline:
                 bare.packet_id, bare.unvouched = arrival.packet_id, arrival.unvouched
                 (tally,) = self._commit([Batch(batch.source, batch.stamp, [bare])])
             total.add(tally, place)
+            batch.arrivals = batch.arrivals[1:]  # so that trying again after a failure skips it
         self._commit([replace(batch, arrivals=[])])
         return total
 
@@ -230,9 +236,12 @@ class _Filing:
             # A log is downloaded again and again, so only frames that add something are kept.
             keep = frame.arrival.path not in LOG_PATHS
             for copy in frame.outcome.copies:
-                effect = reconcile(ledger, copy).effect
-                if effect is Effect.CREATED:
+                match = reconcile(ledger, copy)
+                if (effect := match.effect) is Effect.CREATED:
                     tally.new += 1
+                    if match.record.flags & INVALID:
+                        reason = match.record.reason or "it disagrees with an earlier copy"
+                        tally.add(Tally(invalid=1, invalid_because=reason), 0)
                 else:
                     tally.known += 1
                 keep = keep or effect is not Effect.COUNTED

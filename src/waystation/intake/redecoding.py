@@ -124,6 +124,9 @@ class Step:
             return
         self._store.events.replace_remark(event, outcome.remark)
         for copy in outcome.copies:
+            filed = self._ledger.get(copy.key)
+            if filed and not filed.flags & RETRACTED and filed.deliveries[0].event == event.id:
+                copy.twins = ()  # it has been matched, and its counter's lap is no longer known
             effect = reconcile(self._ledger, copy).effect
             run.new += effect is Effect.CREATED
             run.revised += effect is Effect.REVISED

@@ -4,9 +4,10 @@ from typing import Final, TypeGuard
 
 from msgspec.structs import replace
 
-from waystation import model
+from waystation import identity, model
 from waystation.clock import Stamp
 from waystation.config.gateway import ClockConfig
+from waystation.intake.laps import Laps
 from waystation.model import Delivery, Record, TimeSource, Twin, digest
 from waystation.profile import COUNTER_WINDOW, RECEIVED, Reading
 from waystation.times import EARLIEST, LATEST, MINUTE, YEAR_2000, format_duration
@@ -36,6 +37,7 @@ class Timing:
 
     def __init__(self, rules: ClockConfig, store_id: str) -> None:
         self._rules = rules
+        self._laps = Laps()
         # Keeps our fingerprints apart from those of another gateway in the same millisecond.
         self._salt = int(store_id[:5], 16)
 
@@ -92,8 +94,9 @@ class Timing:
             copy.reason = reading.bad_time or _likely_cause(copy.time)
             if own_id is None and reading.time is not None:
                 own_id, window = str(reading.time), COUNTER_WINDOW
-        if own_id is not None:
-            copy.twins += (_id_twin(digest(own_id, reading.values), window),)
+        if own_id is not None and _identifies_a_message(own_id, window, arrival):
+            lap = self._laps.lap_of(copy.device, own_id, copy.key_time, window)
+            copy.twins += (_id_twin(digest(own_id, reading.values, lap), window),)
         if arrival.message_id is not None:
             signature = digest(arrival.message_id, arrival.payload, position)
             copy.twins += (_id_twin(signature, arrival.id_window),)
@@ -109,6 +112,12 @@ class Timing:
             elif oldest is not None and -lead > oldest:
                 copy.flags = model.TOO_OLD
                 copy.reason = f"{format_duration(-lead)} old on arrival, beyond oldest_accepted"
+
+
+def _identifies_a_message(own_id: str, window: int, arrival: Arrival) -> bool:
+    if arrival.path == "file" and window <= COUNTER_WINDOW:
+        return False  # a file holds many rounds of a counter, and its lines have their places
+    return arrival.sender != identity.named(own_id)  # many devices send their name as "id"
 
 
 def _is_date(time: int | None) -> TypeGuard[int]:

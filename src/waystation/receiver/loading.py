@@ -4,14 +4,15 @@ from typing import Final
 
 from waystation import times
 from waystation.matching import reconcile
-from waystation.merging import Effect, content
-from waystation.model import RETRACTED, Record
+from waystation.merging import Effect, agree, content
+from waystation.model import CONFLICT, RETRACTED, Record
 from waystation.receiver.claimants import identify
 from waystation.store.receiver import Claim, Claimant, ReceiverStore, claim_key
 from waystation.wire.batches import Received
 from waystation.wire.messages import Hello
 
 _MAX_CACHED_CLAIMANTS: Final = 8192
+_SUPERSEDED: Final = 2**60  # above every fingerprint that a gateway can send
 
 
 class Loader:
@@ -65,10 +66,10 @@ class _Merger:
             if (old := known.get(claim_key(claim))) is None:
                 self._place(claim, copy, None)
             elif (old.shape, old.body) != (claim.shape, claim.body):
-                revised.append((claim, copy.revision))
-        for claim, revision in revised:
+                revised.append(claim)
+        for claim in revised:
             self._save()
-            self._revise(claim, revision)
+            self._revise(claim)
         self._save()
         self._ledger.flush()
 
@@ -79,6 +80,12 @@ class _Merger:
                 self._ledger.add(record := copy)
             claim.record, claim.standing = record.id, None
             return
+        if copy.flags & CONFLICT:  # here, another gateway's copy of it may have come first
+            known = self._ledger.get((*copy.key[:3], 0))
+            if known is not None and not known.flags & RETRACTED and agree(known, copy):
+                copy.flags &= ~CONFLICT
+            else:
+                known = None
         match = reconcile(self._ledger, copy, known)
         claim.record = match.record.id
         claim.standing = match.standing.id if match.standing else None
@@ -89,10 +96,15 @@ class _Merger:
             self._save()
             self._store.move_claims(absorbed.id, match.record.id)
 
-    def _revise(self, claim: Claim, revision: int) -> None:
+    def _revise(self, claim: Claim) -> None:
         """A claim may take back what it said, so its records are built afresh from all claims."""
         (old,) = self._store.claims_by_key([claim])
-        if revision < self._store.claimed(old).revision:
+        ours, theirs = self._store.claimed(old), self._store.claimed(claim)
+        if theirs.revision <= ours.revision and content(theirs) != content(ours):
+            # Only a gateway restored from a backup goes back. What it said before still holds.
+            old.fingerprint = _SUPERSEDED + (old.id or 0)
+            self._store.save_claims([old])
+            self._place(claim, theirs, self._ledger.by_id(old.standing or old.record))
             return
         claim.id, claim.first_batch = old.id, old.first_batch
         claim.record, claim.standing = old.record, old.standing
@@ -105,7 +117,7 @@ class _Merger:
             self._place(each, self._store.claimed(each), home)
         for record, (old_revision, old_content) in zip(records, before, strict=True):
             changed = content(record) != old_content
-            record.revision = max(old_revision + 1, revision) if changed else old_revision
+            record.revision = max(old_revision + 1, theirs.revision) if changed else old_revision
             self._ledger.update(record, Effect.REVISED if changed else Effect.DELIVERED)
 
     def _related(self, claim: Claim) -> tuple[list[Record], list[Claim]]:

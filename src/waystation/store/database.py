@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
@@ -34,8 +34,7 @@ def writer(path: Path, form: Format, vfs: str | None = None) -> Iterator[apsw.Co
         with explained(path, OSError):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             stack.enter_context(_lock(path))
-            if not path.exists():
-                path.touch(mode=0o600)  # SQLite gives its other files the same mode
+            _create_private(path)  # SQLite gives its other files the same mode and owner
             connection = apsw.Connection(str(path), vfs=vfs)
             stack.callback(connection.close, True)  # a failed last checkpoint loses nothing
             connection.set_busy_timeout(_BUSY_TIMEOUT_MS)
@@ -99,9 +98,19 @@ def explained(path: Path, *also: type[Exception]) -> Iterator[None]:
         raise UserError(f"Cannot use the store {path}: {error}.") from None
 
 
+def _create_private(path: Path) -> None:
+    with suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
+        if os.geteuid() == 0:  # a command run with sudo must not lock the service out
+            folder = path.parent.stat()
+            os.chown(path, folder.st_uid, folder.st_gid, follow_symlinks=False)
+
+
 @contextmanager
 def _lock(path: Path) -> Iterator[None]:
-    descriptor = os.open(f"{path}-lock", os.O_RDONLY | os.O_CREAT, 0o600)
+    lock = path.with_name(f"{path.name}-lock")
+    _create_private(lock)
+    descriptor = os.open(lock, os.O_RDONLY)
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

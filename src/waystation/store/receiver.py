@@ -6,7 +6,7 @@ from typing import Any, Final
 import msgspec
 from msgspec import Struct
 
-from waystation.model import Key, Record
+from waystation.model import Device, Key, Record
 from waystation.packing import Detail, Row, pack, unpack
 from waystation.store import queries
 from waystation.store.base import Store
@@ -22,7 +22,9 @@ _WITH_DEVICE: Final = "CROSS JOIN claimants ON claimants.id = claimant"
 
 class Claimant(Struct, frozen=True, gc=False):
     id: int
+    sender: int
     name: str
+    hardware: tuple[str, ...]
     device: int
 
 
@@ -91,18 +93,26 @@ class ReceiverStore(Store):
         return {record: (collected_at, loaded_at) for record, collected_at, loaded_at in rows}
 
     def claimant(self, sender: int, uid: str) -> Claimant | None:
-        sql = "SELECT id, name, device FROM claimants WHERE sender = ? AND uid = ?"
-        row = self.connection.execute(sql, (sender, uid)).get
-        return None if row is None else Claimant(*row)
+        return next(iter(self._claimants("sender = ? AND uid = ?", sender, uid)), None)
 
-    def is_claimed(self, device: int, sender: int) -> bool:
-        sql = "SELECT 1 FROM claimants WHERE device = ? AND +sender = ? LIMIT 1"
-        return bool(self.connection.execute(sql, (device, sender)).get)
+    def claimants_of(self, device: int) -> list[Claimant]:
+        return self._claimants("device = ?", device)
 
-    def save_claimant(self, sender: int, uid: str, name: str, device: int) -> Claimant:
-        sql = """INSERT INTO claimants VALUES (NULL, ?, ?, ?, ?)
-            ON CONFLICT DO UPDATE SET name = excluded.name RETURNING id"""
-        return Claimant(self.connection.execute(sql, (sender, uid, name, device)).get, name, device)
+    def save_claimant(self, sender: int, theirs: Device, device: int) -> Claimant:
+        sql = """INSERT INTO claimants VALUES (NULL, ?1, ?2, ?3, ?4, ?5)
+            ON CONFLICT DO UPDATE SET name = ?3, hardware = ?4, device = ?5 RETURNING id"""
+        row = (sender, theirs.uid, theirs.name, " ".join(theirs.hardware), device)
+        number = self.connection.execute(sql, row).get
+        return Claimant(number, sender, theirs.name, theirs.hardware, device)
+
+    def _claimants(self, condition: str, *bindings: object) -> list[Claimant]:
+        sql = f"SELECT id, sender, name, hardware, device FROM claimants WHERE {condition}"
+        return [
+            Claimant(number, sender, name, tuple(hardware.split()), device)
+            for number, sender, name, hardware, device in queries.all_rows(
+                self.connection, sql, bindings
+            )
+        ]
 
     def new_claim(self, copy: Record, claimant: int, batch: int) -> Claim:
         row = pack(copy)

@@ -51,11 +51,14 @@ class Records:
         """The next records in the change sequence. Each stands at its latest change only."""
         sql = """SELECT id AS place, * FROM records WHERE id > ?1 AND changed IS NULL
             UNION ALL SELECT changed, * FROM records WHERE changed > ?1 ORDER BY place LIMIT ?2"""
-        records = []
+        records, shapes = [], set()
         cursor = self._connection.execute(sql, (after, max_records))
         for row in cursor:
             records.append(self._from_row(row[1:]))
             max_bytes -= len(row[-2]) + len(row[-1] or b"")
+            if row[-3] not in shapes:
+                shapes.add(row[-3])
+                max_bytes -= len(_encode_detail(self.shapes.get(row[-3])))
             if max_bytes <= 0:
                 break
         cursor.close()

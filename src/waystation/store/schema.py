@@ -124,6 +124,7 @@ CREATE TABLE claimants (            -- a device as one sender knows it
     sender INTEGER NOT NULL,
     uid TEXT NOT NULL,
     name TEXT NOT NULL,
+    hardware TEXT NOT NULL,
     device INTEGER NOT NULL,
     UNIQUE (sender, uid)
 ) STRICT;
