@@ -69,7 +69,7 @@ class Scaling:
         self.scale = _exact(factors["scale"] or 1) / _exact(factors["divisor"] or 1)
         self.offset = _exact(table.number("offset") or 0)
         self.decimals = table.integer("decimals", 0, 15)
-        self.is_identity = (self.scale, self.offset) == (1, 0)
+        self.is_identity = self.scale == 1 and self.offset == 0
         self._under = math.lcm(self.scale.denominator, self.offset.denominator)
         self._times = int(self.scale * self._under)
         self._plus = int(self.offset * self._under)

@@ -1,0 +1,1 @@
+"""Binary frames, described in a TOML file."""
