@@ -1,0 +1,1 @@
+"""A vendor's JavaScript payload codec, run unchanged."""

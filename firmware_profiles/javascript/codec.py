@@ -1,0 +1,97 @@
+"""A compiled codec, shared by its devices, and the time that it may cost the others."""
+
+import json
+import time
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, Final
+
+import msgspec
+
+from waystation.firmware_profiles.javascript import engine
+from waystation.firmware_profiles.javascript.engine import LimitError, ScriptError
+from waystation.firmware_profiles.javascript.worker import StuckError, Worker
+
+_WASTED_SHARE: Final = 0.05
+_SHORT_LIMIT: Final = 0.005
+# Time limits' worth of CPU before a run counts as stuck. Its retries can take four.
+_PATIENCE: Final = 10
+_LOAD_LIMIT: Final = 1.0
+
+_worker = Worker()
+
+
+class Allowance:
+    """Seconds that may be lost to runs that hit a limit. They come back at 5% of real time."""
+
+    def __init__(self, seconds: float) -> None:
+        self._refill = seconds / _WASTED_SHARE
+        self._full_at = 0.0
+
+    @property
+    def is_spent(self) -> bool:
+        return self._full_at - time.monotonic() > self._refill
+
+    def charge(self, seconds: float) -> None:
+        now = time.monotonic()
+        # The debt is capped, so that a codec that behaves again is soon forgiven.
+        self._full_at = min(
+            max(self._full_at, now) + seconds / _WASTED_SHARE, now + 2 * self._refill
+        )
+
+
+class Answer(msgspec.Struct):
+    data: Any = None
+    errors: list[str] = []
+    warnings: list[str] = []
+    thrown: str | None = None
+
+
+class Codec:
+    """Making one raises ScriptError or LimitError if the script cannot be loaded."""
+
+    def __init__(self, source: str) -> None:
+        self._allowance = Allowance(1.0)
+        self._stuck: Future[Any] | None = None
+        self._program = _worker.run(partial(engine.compile_codec, source), float("inf"))
+        self._spent = 0.0
+        self.has_entry_point = not self._run('{"time": 0}', _LOAD_LIMIT, decode=False).errors
+        # Enough for a sound frame, also with a large codec on a slow machine.
+        self._short_limit = max(_SHORT_LIMIT, 10 * self._spent)
+
+    def decode(self, frame: dict[str, Any], limit: float, device: Allowance) -> Answer:
+        """A codec that keeps overrunning gets a short limit, which sound frames still meet. A
+        device whose frames overrun even so is passed over for a while.
+        """
+        if device.is_spent or (self._stuck is not None and not self._stuck.done()):
+            raise LimitError("was not run, as it keeps overrunning; mend it and run redecode")
+        if self._allowance.is_spent:
+            limit = min(limit, self._short_limit)
+        try:
+            return self._run(msgspec.json.encode(frame).decode(), limit, decode=True)
+        except LimitError:
+            self._allowance.charge(self._spent)
+            device.charge(self._spent)
+            raise
+
+    def _run(self, frame: str, limit: float, *, decode: bool) -> Answer:
+        def timed() -> str:
+            began = time.thread_time()
+            try:
+                return engine.run(self._program, frame, limit, decode=decode)
+            finally:
+                self._spent = time.thread_time() - began
+
+        patience = max(_PATIENCE * limit, 0.5)
+        try:
+            text = _worker.run(timed, patience)
+        except StuckError as error:
+            self._stuck, self._spent = error.job, patience
+            raise LimitError(f"ran for over {limit * 1000:.0f} ms") from None
+        try:
+            answer = msgspec.convert(json.loads(text), Answer)
+        except (ValueError, RecursionError):
+            raise ScriptError("its result is nested too deep or malformed") from None
+        if answer.thrown is not None:
+            raise ScriptError(answer.thrown)
+        return answer
