@@ -10,7 +10,7 @@ from tests.support.inline import COLLAR
 from tests.support.processes import serial_source, wait_until
 from tests.support.serial_device import SerialDevice
 from waystation.transport import MAX_PAYLOAD
-from waystation.transports.lines import LineSplitter
+from waystation.transports.framing.lines import LineSplitter
 
 
 def weather(site, **options):

@@ -1,7 +1,9 @@
 """A serial port as a trio stream."""
 
 import errno
+import math
 import os
+import select
 import termios
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,7 +12,9 @@ from typing import Final
 
 import serial
 import trio
+from msgspec import Struct
 
+from waystation.config.table import Table
 from waystation.errors import LinkError
 
 _HINTS: Final[dict[int | None, str]] = {
@@ -19,6 +23,26 @@ _HINTS: Final[dict[int | None, str]] = {
     errno.EAGAIN: "another program is using it",
     errno.EBUSY: "another program is using it",
 }
+_MODES: Final = [f"{bits}{parity}{stop}" for bits in "87" for parity in "NEO" for stop in "12"]
+_WRITE_TIMEOUT: Final = 10.0
+
+
+class PortSettings(Struct):
+    path: Path
+    baud: int
+    mode: str
+
+    @property
+    def seconds_per_byte(self) -> float:
+        return 11 / self.baud
+
+
+def read_port(table: Table) -> PortSettings:
+    path = table.path("port")
+    if path is None:
+        raise table.missing("port", '"/dev/serial/by-id/usb-example"')
+    baud = table.integer("baud", 50, 4_000_000) or 9600
+    return PortSettings(path, baud, table.choice("mode", _MODES) or "8N1")
 
 
 @asynccontextmanager
@@ -37,3 +61,48 @@ async def open_port(path: Path, baud: int, mode: str) -> AsyncIterator[trio.lowl
         raise LinkError(f"cannot open {path}: {hint}") from None
     async with stream:
         yield stream
+
+
+class Line:
+    """An open port whose failures are all `LinkError`."""
+
+    def __init__(self, stream: trio.lowlevel.FdStream, path: Path) -> None:
+        self._stream = stream
+        self._path = path
+
+    async def receive(self, seconds: float = math.inf) -> bytes:
+        """Nothing if the line stays quiet for that long."""
+        try:
+            with trio.move_on_after(max(seconds, 0)) as waiting:
+                data = await self._stream.receive_some()
+            if waiting.cancelled_caught:
+                # On a busy machine the time can run out with bytes waiting.
+                if not is_readable(self._stream.fileno()):
+                    return b""
+                data = await self._stream.receive_some()
+        except trio.BrokenResourceError:
+            data = b""
+        if not data:
+            raise LinkError(f"{self._path} went away")
+        return bytes(data)
+
+    async def send(self, data: bytes) -> None:
+        try:
+            with trio.fail_after(_WRITE_TIMEOUT):
+                await self._stream.send_all(data)
+        except trio.BrokenResourceError:
+            raise LinkError(f"{self._path} went away") from None
+        except trio.TooSlowError:
+            raise LinkError(f"{self._path} takes no more bytes") from None
+
+
+def is_readable(descriptor: int) -> bool:
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(0))
+
+
+@asynccontextmanager
+async def open_line(port: PortSettings) -> AsyncIterator[Line]:
+    async with open_port(port.path, port.baud, port.mode) as stream:
+        yield Line(stream, port.path)

@@ -1,65 +1,141 @@
-"""The `serial` source: one device that writes a frame to a line."""
+"""The `serial` source: one device that sends frames unasked."""
 
-import contextlib
-from pathlib import Path
+import math
+from contextlib import suppress
 from typing import Final
 
 import trio
 from msgspec import Struct
 
-from waystation import identity
+from waystation import identity, times
 from waystation.config.table import Table
 from waystation.errors import LinkError
+from waystation.firmware_profiles.json import profile as json_profile
+from waystation.profile import Frame, Profile
 from waystation.supervisor import Health
-from waystation.transport import Arrival, Inlet, SourceContext
-from waystation.transports.lines import LineSplitter, arrival_from
-from waystation.transports.serial.port import open_port
+from waystation.transport import Inlet, Receipt, SourceContext
+from waystation.transports.framing import Framing, Piece, read_framing
+from waystation.transports.framing.options import read_hex
+from waystation.transports.serial.noise import NoiseAllowance, read_allowance
+from waystation.transports.serial.port import Line, PortSettings, open_line, read_port
 
-_MODES: Final = [f"{bits}{parity}{stop}" for bits in "87" for parity in "NEO" for stop in "12"]
+_LAST_WORDS_TIMEOUT: Final = 1.0
+_TOO_NOISY: Final = "; dropping noise, so check baud, mode, framing and the device's profile"
 
 
 class SerialSource(Struct):
-    port: Path
-    baud: int
-    mode: str
-    sender: str
-    binary: bool
+    port: PortSettings
+    device: str
+    profile: Profile
+    framing: Framing
+    ack: bytes
+    silence_timeout: int | None
+    allowance: NoiseAllowance
     default_profile: str = "json"
 
     async def run(self, inlet: Inlet, health: Health) -> None:
-        splitter = LineSplitter()
-        async with open_port(self.port, self.baud, self.mode) as stream:
-            health.up(f"reading {self.port}")
-            with contextlib.suppress(trio.BrokenResourceError):
-                async for data in stream:
-                    if arrivals := self._arrivals(splitter.feed(bytes(data))):
-                        await inlet.submit(arrivals)
-                        health.worked()
-        for arrival in self._arrivals([splitter.take_partial()]):
-            arrival.problem = "the port went away in the middle of this line"
-            await inlet.submit([arrival])
-        raise LinkError(f"{self.port} went away")
+        session = _Session(self, inlet, health)
+        try:
+            async with open_line(self.port) as line:
+                await session.read(line)
+        except LinkError:
+            await session.finish("the port went away in the middle of this frame")
+            raise
+        finally:
+            with trio.move_on_after(_LAST_WORDS_TIMEOUT, shield=True):
+                await session.finish("the gateway stopped in the middle of this frame")
 
-    def _arrivals(self, lines: list[bytes]) -> list[Arrival]:
-        arrivals = (arrival_from(line, "serial", self.sender, self.binary) for line in lines)
-        return [arrival for arrival in arrivals if arrival]
+
+class _Session:
+    """One opening of the port."""
+
+    def __init__(self, source: SerialSource, inlet: Inlet, health: Health) -> None:
+        self._source = source
+        self._inlet = inlet
+        self._health = health
+        self._framer = source.framing()
+        self._sender = identity.named(source.device)
+        self._unsent: list[Piece] = []  # read, so a cancellation must not lose them
+
+    async def read(self, line: Line) -> None:
+        source, allowance = self._source, self._source.allowance
+        silence = source.silence_timeout / 1000 if source.silence_timeout else math.inf
+        heard_at = trio.current_time()
+        self._health.up(f"reading {source.port.path}")
+        while True:
+            idle_at = heard_at + (self._framer.patience or math.inf)
+            wake_at = min(idle_at, heard_at + silence, allowance.report_at)
+            if data := await line.receive(wake_at - trio.current_time()):
+                heard_at = trio.current_time()
+                self._unsent = self._framer.feed(data)
+            elif wake_at == idle_at:
+                self._unsent = self._framer.idle()
+            elif wake_at == heard_at + silence:
+                span = times.format_duration(source.silence_timeout or 0)
+                raise LinkError(f"{source.port.path} was silent for {span}")
+            await self._hand_over(line)
+
+    async def finish(self, cut: str) -> None:
+        self._unsent += self._framer.flush(cut) + self._source.allowance.report()
+        await self._submit()
+
+    async def _hand_over(self, line: Line) -> None:
+        source, allowance, now = self._source, self._source.allowance, trio.current_time()
+        if self._framer.checked or not self._unsent:
+            sound = [piece.is_frame for piece in self._unsent]
+        else:
+            # A vendor's codec may be slow.
+            sound = await trio.to_thread.run_sync(
+                self._judge, self._unsent.copy(), abandon_on_cancel=True
+            )
+        self._unsent = allowance.report(now) + [
+            piece
+            for piece, is_sound in zip(self._unsent, sound, strict=True)
+            if is_sound or allowance.admits(piece, now)
+        ]
+        self._health.up(f"reading {source.port.path}{_TOO_NOISY if allowance.is_dropping else ''}")
+        if any(sound):
+            self._health.worked()
+        acks = source.ack * sum(piece.is_frame for piece in self._unsent)
+        receipt = await self._submit(hurry=bool(acks))
+        if receipt and acks:
+            await receipt.committed()
+            await line.send(acks)
+
+    async def _submit(self, hurry: bool = False) -> Receipt | None:
+        if not self._unsent:
+            return None
+        arrivals = [piece.arrival("serial", self._sender) for piece in self._unsent]
+        receipt = await self._inlet.submit(arrivals, hurry=hurry)
+        self._unsent = []
+        return receipt
+
+    def _judge(self, pieces: list[Piece]) -> list[bool]:
+        """With no checksum, only the profile can tell a frame from noise."""
+        now = times.now()
+        return [piece.is_frame and self._is_readable(piece.payload, now) for piece in pieces]
+
+    def _is_readable(self, payload: bytes, now: int) -> bool:
+        with suppress(Exception):  # a plug-in's fault, which the intake reports
+            decoded = self._source.profile.decode(Frame(payload, "serial", None, now))
+            return bool(decoded.readings or decoded.facts)
+        return False
 
 
 def build(table: Table, context: SourceContext) -> SerialSource:
-    port = table.path("port")
-    if port is None:
-        raise table.missing("port", '"/dev/serial/by-id/usb-example"')
+    port = read_port(table)
     device = context.device(table, "device")
     if table.text("profile"):
         raise table.fault(
             "profile", "belongs to the device", f"Move it to [devices.{device.name}]."
         )
-    table.choice("framing", ["line"])
-    profile = device.profile
+    profile = device.profile or json_profile.build(Table({}))
     return SerialSource(
         port,
-        table.integer("baud", 50, 4_000_000) or 9600,
-        table.choice("mode", _MODES) or "8N1",
-        identity.named(device.name),
-        binary=profile is not None and profile.binary,
+        device.name,
+        profile,
+        read_framing(table, profile.framing, binary=profile.binary),
+        read_hex(table, "ack"),
+        table.duration("silence_timeout", low=times.SECOND),
+        read_allowance(table),
     )
