@@ -23,9 +23,15 @@ from waystation.errors import LinkError
 from waystation.supervisor import Health
 from waystation.transport import MAX_PAYLOAD, Arrival, Inlet
 
-MAX_CONNECTIONS: Final = 64
+MAX_CONNECTIONS: Final = 128  # that are sending or idle, and as many again that await their commit
 MAX_BODY: Final = MAX_PAYLOAD // 4
 REQUEST_TIMEOUT: Final = 30.0
+_LINGER: Final = 2.0
+_MAX_DRAINED: Final = 16 * MAX_BODY
+_REQUIRED_HEADERS: Final = {
+    HTTPStatus.METHOD_NOT_ALLOWED: [("Allow", "POST")],
+    HTTPStatus.UNAUTHORIZED: [("WWW-Authenticate", 'Basic realm="waystation"')],
+}
 
 
 class Post(Struct):
@@ -54,42 +60,40 @@ class Webhook(Struct):
     default_profile: str | None = None
 
     async def run(self, inlet: Inlet, health: Health) -> NoReturn:
-        slots = listening.Slots(MAX_CONNECTIONS)
+        # Kept apart, so that strangers cannot displace a post that only awaits its commit.
+        sending, storing = listening.Slots(MAX_CONNECTIONS), listening.Slots(MAX_CONNECTIONS)
 
         async def converse(stream: trio.abc.Stream, peer: str) -> None:
             self.guests.admit(peer)
-            connection = h11.Connection(h11.SERVER)
-            with trio.CancelScope() as scope:
-                while True:
-                    with slots.hold(scope):
-                        if not await self._answer(connection, stream, inlet):
-                            return
+            http = h11.Connection(h11.SERVER)
+            while True:
+                arrivals = None
+                with trio.move_on_after(REQUEST_TIMEOUT) as scope, sending.hold(scope):
+                    arrivals = await self._receive(http, stream)
+                if arrivals is None:
+                    return
+                with trio.CancelScope() as scope, storing.hold(scope):
+                    if arrivals:
+                        await (await inlet.submit(arrivals, hurry=True)).committed()
                     health.worked()
-                    connection.start_next_cycle()
+                    scope.relative_deadline = REQUEST_TIMEOUT
+                    await stream.send_all(_response(http, HTTPStatus.OK, "stored"))
+                if scope.cancelled_caught or http.our_state is not h11.DONE:
+                    return
+                http.start_next_cycle()
 
         listeners = await listening.bind(self.listen)
         health.up(f"listening on {self.listen}")
         await listening.serve(listeners, self.listen.tls, converse)
 
-    async def _answer(self, http: h11.Connection, stream: trio.abc.Stream, inlet: Inlet) -> bool:
-        """Whether another request may follow."""
+    async def _receive(self, http: h11.Connection, stream: trio.abc.Stream) -> list[Arrival] | None:
+        """None if the client has no more to say. A refusal ends the connection."""
         try:
-            post = None
-            with trio.move_on_after(REQUEST_TIMEOUT):
-                post = await self._read(http, stream)
-            if post is None:
-                return False
-            arrivals = self.interpret(post)
-        except (RefusalError, h11.RemoteProtocolError) as error:
-            status = error.status if isinstance(error, RefusalError) else HTTPStatus.BAD_REQUEST
-            # h11 quotes what it could not parse, which may be a token.
-            reason = str(error) if isinstance(error, RefusalError) else "the request is not HTTP"
-            await _respond(http, stream, status, reason)
-            raise LinkError(f"answered {status.value}, as {reason}") from None
-        if arrivals:
-            await (await inlet.submit(arrivals, hurry=True)).committed()
-        await _respond(http, stream, HTTPStatus.OK, "stored")
-        return http.our_state is h11.DONE
+            post = await self._read(http, stream)
+            return None if post is None else self.interpret(post)
+        except RefusalError as refusal:
+            await _refuse(http, stream, refusal)
+            raise LinkError(f"answered {refusal.status.value}, as {refusal}") from None
 
     async def _read(self, http: h11.Connection, stream: trio.abc.Stream) -> Post | None:
         request = await _next_event(http, stream)
@@ -119,7 +123,10 @@ class Webhook(Struct):
         if scheme.lower() == b"basic":
             with suppress(ValueError):
                 credential = base64.b64decode(credential).partition(b":")[2]
-        offers = (credential, in_query.encode(), unquote(path.rpartition("/")[2]).encode())
+        # People paste a base64 token into a URL as it is, with its + and /.
+        in_path = unquote(path)[-len(self.token) - 1 :].removeprefix("/")
+        in_url = (in_query, in_query.replace(" ", "+"), in_path)
+        offers = (authorization, credential.strip(), *(offer.encode() for offer in in_url))
         if not any(hmac.compare_digest(offer, self.token.encode()) for offer in offers):
             raise RefusalError(HTTPStatus.UNAUTHORIZED, "the token is missing or wrong")
 
@@ -148,20 +155,36 @@ def _check_size(size: int) -> None:
 
 
 async def _next_event(http: h11.Connection, stream: trio.abc.Stream) -> object:
-    while (event := http.next_event()) is h11.NEED_DATA:
+    while True:
+        try:
+            event = http.next_event()
+        # The second is for a Content-Length of thousands of digits.
+        except (h11.RemoteProtocolError, ValueError):
+            # h11 quotes what it could not parse, which may be a token.
+            reason = "the request is cut short, has too large a head, or is not HTTP"
+            raise RefusalError(HTTPStatus.BAD_REQUEST, reason) from None
+        if event is not h11.NEED_DATA:
+            return event
         http.receive_data(bytes(await stream.receive_some()))
-    return event
 
 
-async def _respond(
-    http: h11.Connection, stream: trio.abc.Stream, status: HTTPStatus, text: str
-) -> None:
-    body = b"" if status == HTTPStatus.METHOD_NOT_ALLOWED else f"{text}\n".encode()
+async def _refuse(http: h11.Connection, stream: trio.abc.Stream, refusal: RefusalError) -> None:
+    with trio.move_on_after(_LINGER), suppress(trio.BrokenResourceError):
+        await stream.send_all(_response(http, refusal.status, str(refusal)))
+        if isinstance(stream, trio.SocketStream):
+            await stream.send_eof()
+        # Closing on unread bytes resets the connection, and the client may never see our answer.
+        unread = _MAX_DRAINED
+        while unread > 0 and (data := await stream.receive_some()):
+            unread -= len(data)
+
+
+def _response(http: h11.Connection, status: HTTPStatus, text: str) -> bytes:
+    body = f"{text}\n".encode()
     headers = [("Content-Type", "text/plain; charset=utf-8"), ("Content-Length", str(len(body)))]
     if status != HTTPStatus.OK:
-        headers.append(("Connection", "close"))
-    head = http.send(h11.Response(status_code=status, reason=status.phrase, headers=headers))
+        headers += [("Connection", "close"), *_REQUIRED_HEADERS.get(status, ())]
+    answer = http.send(h11.Response(status_code=status, reason=status.phrase, headers=headers))
     with suppress(h11.LocalProtocolError):  # the answer to a HEAD has no body
-        head += http.send(h11.Data(body)) + http.send(h11.EndOfMessage())
-    with trio.fail_after(REQUEST_TIMEOUT):
-        await stream.send_all(head)
+        answer += http.send(h11.Data(body)) + http.send(h11.EndOfMessage())
+    return answer

@@ -11,7 +11,8 @@ from waystation import dialling
 from waystation.errors import LinkError
 from waystation.transports.webhook import Post, Webhook
 
-_CONNECTIONS: Final = 32
+ANSWER_TIMEOUT: Final = 60.0
+_CONNECTIONS: Final = 64
 
 
 async def post_all(hook: Webhook, posts: Iterable[Post]) -> None:
@@ -22,8 +23,10 @@ async def post_all(hook: Webhook, posts: Iterable[Post]) -> None:
         async with dialling.connect(hook.listen.from_here()) as stream:
             http = h11.Connection(h11.CLIENT)
             while waiting:
-                await _post(http, stream, hook, waiting.pop())
-                http.start_next_cycle()
+                with trio.move_on_after(ANSWER_TIMEOUT) as patience:
+                    await _post(http, stream, hook, waiting.pop())
+                if patience.cancelled_caught:
+                    raise LinkError(f"{hook.listen} does not answer")
 
     async with trio.open_nursery() as nursery:
         for _ in range(min(len(waiting), _CONNECTIONS)):
@@ -46,5 +49,6 @@ async def _post(http: h11.Connection, stream: trio.abc.Stream, hook: Webhook, po
                 http.receive_data(bytes(await stream.receive_some()))
             elif isinstance(event, h11.Response) and event.status_code != 200:
                 raise LinkError(f"{hook.listen} answered with HTTP {event.status_code}")
-    except h11.RemoteProtocolError:
+        http.start_next_cycle()
+    except h11.ProtocolError:
         raise LinkError(f"{hook.listen} hung up, or does not speak HTTP") from None
