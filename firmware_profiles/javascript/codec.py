@@ -16,6 +16,7 @@ _WASTED_SHARE: Final = 0.05
 _SHORT_LIMIT: Final = 0.005
 # Time limits' worth of CPU before a run counts as stuck. Its retries can take four.
 _PATIENCE: Final = 10
+_MAX_STUCK_THREADS: Final = 2
 _LOAD_LIMIT: Final = 1.0
 
 _worker = Worker()
@@ -52,7 +53,7 @@ class Codec:
 
     def __init__(self, source: str) -> None:
         self._allowance = Allowance(1.0)
-        self._stuck: Future[Any] | None = None
+        self._stuck: list[Future[Any]] = []
         self._program = _worker.run(partial(engine.compile_codec, source), float("inf"))
         self._spent = 0.0
         self.has_entry_point = not self._run('{"time": 0}', _LOAD_LIMIT, decode=False).errors
@@ -63,7 +64,8 @@ class Codec:
         """A codec that keeps overrunning gets a short limit, which sound frames still meet. A
         device whose frames overrun even so is passed over for a while.
         """
-        if device.is_spent or (self._stuck is not None and not self._stuck.done()):
+        self._stuck = [job for job in self._stuck if not job.done()]
+        if device.is_spent or len(self._stuck) >= _MAX_STUCK_THREADS:
             raise LimitError("was not run, as it keeps overrunning; mend it and run redecode")
         if self._allowance.is_spent:
             limit = min(limit, self._short_limit)
@@ -86,7 +88,8 @@ class Codec:
         try:
             text = _worker.run(timed, patience)
         except StuckError as error:
-            self._stuck, self._spent = error.job, patience
+            self._stuck.append(error.job)
+            self._spent = patience
             raise LimitError(f"ran for over {limit * 1000:.0f} ms") from None
         try:
             answer = msgspec.convert(json.loads(text), Answer)

@@ -59,7 +59,8 @@ class JavaScriptProfile(Profile):
         except LimitError as error:
             return Decoded(problems=[f"the codec {error}"])
         except ScriptError as error:
-            return Decoded(problems=[f"the codec failed: {_masked(str(error).splitlines()[0])}"])
+            first_line = str(error).partition("\n")[0]
+            return Decoded(problems=[f"the codec failed: {_masked(first_line)}"])
 
 
 def _to_decoded(answer: Answer) -> Decoded:
@@ -69,8 +70,9 @@ def _to_decoded(answer: Answer) -> Decoded:
     )
     if answer.errors:
         return decoded
-    if answer.data is None and not answer.warnings:
-        decoded.problems.append("the codec returned no data")
+    if answer.data is None:
+        if not answer.warnings:
+            decoded.problems.append("the codec returned no data")
     elif values := to_values(answer.data if type(answer.data) is dict else {"data": answer.data}):
         is_position = "lat" in values and "lon" in values
         decoded.readings.append(Reading("position" if is_position else "measurement", values))
@@ -89,15 +91,17 @@ def _load(source: bytes) -> Codec | tuple[str, str]:
     """The codec, or a fault and its fix. Either is worked out once for all devices."""
     if len(source) > MAX_SOURCE_BYTES:
         return f"is over {MAX_SOURCE_BYTES >> 20} MiB", "Name the codec's own file."
+    if b"\0" in source:
+        return "is not UTF-8 text", "Save it with the UTF-8 encoding."
     try:
         codec = Codec(source.decode("utf-8-sig", errors="replace"))
     except LimitError as error:
         return f"{error} while loading", "Mend the code outside its functions."
     except ScriptError as error:
-        line = _LINE.search(str(error))
+        lines = _LINE.findall(str(error))  # the inner frames may be the host's
         fault = str(error).partition("\n")[0][:_MAX_REMARK_LENGTH]
         fix = "Use the vendor's whole codec, as one script without import or export."
-        return f"cannot be loaded: {fault}{f', at line {line[1]}' if line else ''}", fix
+        return f"cannot be loaded: {fault}{f', at line {lines[-1]}' if lines else ''}", fix
     if not codec.has_entry_point:
         fix = "Use the vendor's uplink decoder for The Things Stack or ChirpStack."
         return "has no function decodeUplink, Decoder or Decode", fix

@@ -48,6 +48,8 @@ def load(path: Path, content: bytes) -> Layout:
                     fix = "Tell them apart by port, id, version, length or firmware."
                     fault = f"a frame could be either this or {other.name}"
                     raise root.table("messages").fault(name, fault, fix)
+                message.compare(other)
+                other.compare(message)
             layout.messages.append((selector, message))
     file.raise_faults()
     return layout

@@ -1,5 +1,6 @@
 """One kind of frame: where its fields lie, and the reading that they make."""
 
+import math
 from datetime import datetime
 from typing import Final
 
@@ -14,7 +15,7 @@ from waystation.firmware_profiles.binary_fields import (
     Value,
     read_field,
 )
-from waystation.model import RECORD_TYPES, RecordType, Values, digest
+from waystation.model import RECORD_TYPES, Precision, RecordType, Values, digest
 from waystation.profile import COUNTER_WINDOW, Decoded, Reading
 from waystation.times import DAY, EARLIEST, HOUR, LATEST, MINUTE, SECOND, from_datetime
 
@@ -96,13 +97,21 @@ class Message:
         self._fields = _read_fields(table, order)
         self._is_located = self._fields.keys() >= _SAMPLE_PLACE.keys()
         self._type = self._read_type(table)
-        self._clock = Clock(table.table("time"), order) if "time" in table else None
-        counter = table.table("counter")
+        time, counter = table.table("time"), table.table("counter")
+        self._clock = Clock(time, order) if "time" in table else None
         self._window = counter.duration("window") or COUNTER_WINDOW
         self._counter = read_slot(counter, order, numeric=True) if "counter" in table else None
-        table.table("time")  # so that it is suggested for a misspelling
         slots = [*self._fields.values(), self._counter, self._clock and self._clock.slot]
+        self._precision: Precision | None = None
         self.size = max(slot.end for slot in slots if slot)
+
+    def compare(self, other: "Message") -> None:
+        """Declare the values that the other has more finely, so that its copy is no conflict."""
+        for name in self._fields.keys() & other._fields.keys():
+            step = _step(self._fields[name])
+            if step > _step(other._fields[name]) and self._type == other._type:
+                places = math.floor(round(-math.log10(step), 9))
+                self._precision = {**(self._precision or {}), name: max(-30, min(places, 30))}
 
     def decode(self, payload: bytes) -> Decoded:
         decoded = Decoded()
@@ -114,7 +123,7 @@ class Message:
             for name, slot in self._fields.items()
             if (value := slot.read(payload)) is not None
         }
-        reading = Reading(self._type, values)
+        reading = Reading(self._type, values, precision=self._precision)
         has_fix = self._is_located and _check_fix(values, decoded)
         if self._type == "position" and not has_fix:
             reading.type = "measurement"
@@ -161,6 +170,13 @@ def _read_fields(message: Table, order: str) -> dict[str, Slot]:
             raise table.fault(name[:40], "is not a usable name", fix)
         fields[name] = read_slot(table.table(name), order, numeric=name in _SAMPLE_PLACE)
     return fields
+
+
+def _step(slot: Slot) -> float:
+    """The least difference that a field can show, or 0 if it counts as exact."""
+    if isinstance(slot.field, IntegerField) and slot.field.is_numeric:
+        return float(abs(slot.field.scaling.scale))
+    return 0
 
 
 def _check_fix(values: Values, decoded: Decoded) -> bool:

@@ -5,8 +5,10 @@
   const codes = (text) => Array.from(text, (char) => char.charCodeAt(0));
   const hex = (bytes, mark) =>
     Array.from(bytes, (byte) => mark + byte.toString(16).padStart(2, "0")).join("");
+  const BEYOND_ASCII =
+    /[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}|[\x80-\xff]/g;
   const utf8 = (bytes) =>
-    latin1(bytes).replace(/[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}|[\x80-\xff]/g, (char) => {
+    latin1(bytes).replace(BEYOND_ASCII, (char) => {
       try {
         return decodeURIComponent(hex(codes(char), "%"));
       } catch {

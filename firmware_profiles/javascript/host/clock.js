@@ -19,7 +19,8 @@
     toDateString: spelling((_, weekday, day, month, year) => `${weekday} ${month} ${day} ${year}`),
     toTimeString: spelling((...parts) => `${parts[5]} GMT+0000`),
     toString: spelling((at) => `${at.toDateString()} ${at.toTimeString()}`),
-    toLocaleDateString: spelling((at) => `${at.getMonth() + 1}/${at.getDate()}/${at.getFullYear()}`),
+    toLocaleDateString: spelling((at) =>
+      [at.getMonth() + 1, at.getDate(), at.getFullYear()].join("/")),
     toLocaleTimeString: spelling((at) => {
       const hours = at.getHours();
       const half = hours < 12 ? "AM" : "PM";
@@ -42,5 +43,6 @@
     return Reflect.construct(Native, [time], new.target);
   }
   dates.constructor = Date;
-  globalThis.Date = Object.assign(Date, { prototype: dates, now: () => now, parse, UTC: Native.UTC });
+  Object.assign(Date, { prototype: dates, now: () => now, parse, UTC: Native.UTC });
+  globalThis.Date = Date;
 })(frame.time, Date);

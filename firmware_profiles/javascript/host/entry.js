@@ -57,7 +57,9 @@
       const call = entryPoint();
       if (!call) return stringify({ errors: ["there is no entry point"] });
       if (!decode) return "{}";
-      const { data, errors, warnings } = call() ?? {};
+      const { errors, warnings, ...rest } = call() ?? {};
+      // Some return their values without the envelope.
+      const data = "data" in rest || !Object.keys(rest).length ? rest.data : rest;
       return stringify({ data, errors: texts(errors), warnings: texts(warnings) }, plain);
     } catch (error) {
       // With no memory left the engine may not even manage an error, and throws null.
