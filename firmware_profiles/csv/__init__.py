@@ -1,0 +1,1 @@
+"""Data loggers that write CSV files."""
