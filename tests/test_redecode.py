@@ -112,6 +112,13 @@ def test_a_device_that_left_the_config_keeps_its_records(gateway):
     assert (redecode(gateway), len(gateway.values())) == ((0, 0, 0), 1)
 
 
+def test_a_profile_that_fails_retracts_nothing(gateway):
+    use(gateway, Bytes())
+    gateway.publish(bytes(3))
+    use(gateway, Bytes(scale=None))
+    assert (redecode(gateway), len(gateway.values())) == ((0, 0, 0), 1)
+
+
 def test_a_strangers_frames_wait_in_a_bounded_inbox_until_it_is_named(gateway, monkeypatch):
     monkeypatch.setattr(inbox, "MAX_FRAMES_PER_SOURCE", 300)
     gateway.restart("")

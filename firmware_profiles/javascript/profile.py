@@ -57,7 +57,7 @@ class JavaScriptProfile(Profile):
         try:
             return _to_decoded(self._codec.decode(given, self._limit, self._allowance))
         except LimitError as error:
-            return Decoded(problems=[f"the codec {error}"])
+            return Decoded(problems=[f"the codec {error}"], gave_up=True)
         except ScriptError as error:
             first_line = str(error).partition("\n")[0]
             return Decoded(problems=[f"the codec failed: {_masked(first_line)}"])

@@ -10,6 +10,8 @@ Kind: TypeAlias = Literal[
     "sources", "importers", "profiles", "profile_files", "upstreams", "simulators"
 ]
 
+_EXTRAS = {"quickjs": "javascript"}
+
 
 @cache
 def available(kind: Kind) -> dict[str, EntryPoint]:
@@ -21,4 +23,6 @@ def load(kind: Kind, name: str) -> Any:
         return available(kind)[name].load()
     except ModuleNotFoundError as error:
         message = f"{name!r} needs the Python module {error.name}, which is not installed."
+        if error.name in _EXTRAS:
+            message += f" Install waystation with its extra: [{_EXTRAS[error.name]}]"
         raise UserError(message) from None

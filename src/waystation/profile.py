@@ -63,6 +63,8 @@ class Decoded(Struct, gc=False):
     facts: list[Values] = field(default_factory=list)
     # The bytes may hold keys, so no command prints them.
     secret: bool = False
+    # The profile gave up, as on a time-out, so this is no verdict on what it said before.
+    gave_up: bool = False
 
 
 class Profile(ABC):

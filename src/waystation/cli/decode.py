@@ -12,14 +12,23 @@ from waystation.config.gateway import read_profile
 from waystation.config.table import Table
 from waystation.errors import UserError
 from waystation.model import PATHS, Path
-from waystation.profile import Frame
-from waystation.times import format_time, now
+from waystation.profile import Frame, Reading
+from waystation.times import EARLIEST, LATEST, format_time, now
+
+
+def _port(text: str) -> int:
+    return int(text, 16 if text.lower().startswith("0x") else 10)
+
+
+def _time(reading: Reading) -> str | None:
+    time = reading.true_time or reading.time
+    return format_time(time) if time is not None and EARLIEST <= time <= LATEST else None
 
 
 @click.command("decode")
 @click.argument("profile_name", metavar="PROFILE")
 @click.argument("frame")
-@click.option("--port", type=click.IntRange(0, 0x2FFFF), metavar="N", help="The LoRaWAN FPort.")
+@click.option("--port", type=_port, metavar="N", help="The LoRaWAN FPort, or the port of BLE data.")
 @click.option(
     "--path",
     type=click.Choice(PATHS),
@@ -64,7 +73,7 @@ def decode_command(
     readings = [
         {
             "type": reading.type,
-            "time": format_time(reading.true_time or reading.time),
+            "time": _time(reading),
             "values": values.sift(reading.values, decoded.problems),
         }
         | ({"bad_ts": reading.bad_time} if reading.bad_time else {})

@@ -78,7 +78,7 @@ def load(file: ConfigFile, *, links: bool, profiles: bool = True) -> GatewayConf
     if links and len(config.sources) == len(config.source_types):
         for table in sound_tables:
             with file.section():
-                table.finish()
+                table.finish(" It may need a profile or a source that is not set.")
     for name, table in file.tables("upstreams"):
         config.upstream_names.append(name)
         if links:

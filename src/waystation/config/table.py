@@ -175,9 +175,9 @@ class Table:
     def __contains__(self, key: str) -> bool:
         return key in self._data
 
-    def finish(self) -> None:
+    def finish(self, hint: str = "") -> None:
         if unknown := self.unread():
-            raise self.fault(unknown[0], "unknown key", suggest(unknown[0], self._known))
+            raise self.fault(unknown[0], "unknown key", suggest(unknown[0], self._known) + hint)
 
     def _get(self, key: str, kind: type[T], fix: str) -> T | None:
         self._known.add(key)

@@ -21,6 +21,7 @@ _MAX_REMARK_LENGTH: Final = 500
 class Outcome(Struct, gc=False):
     copies: list[Record]
     remark: Remark | None
+    gave_up: bool = False
 
 
 class Decoder:
@@ -45,7 +46,7 @@ class Decoder:
                 )
         if decoded.problems or decoded.notes or decoded.secret or not copies:
             remark = Remark(_summary(decoded.problems), _summary(decoded.notes), decoded.secret)
-            return Outcome(copies, remark)
+            return Outcome(copies, remark, decoded.gave_up)
         return Outcome(copies, None)
 
     def _read(self, known: Known, arrival: Arrival, stamp: Stamp) -> Decoded:
@@ -62,7 +63,9 @@ class Decoder:
         try:
             return profile.decode(frame)
         except Exception as error:  # a plug-in's fault; its message might quote a position
-            return Decoded(problems=[f"the profile failed on it with {type(error).__name__}"])
+            return Decoded(
+                problems=[f"the profile failed on it with {type(error).__name__}"], gave_up=True
+            )
 
 
 def _summary(remarks: list[str]) -> str | None:

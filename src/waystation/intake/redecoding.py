@@ -75,11 +75,12 @@ class Step:
         self._ledger.flush()
 
     def _decode(self, event: Event) -> Outcome | None:
-        """None if nothing now says how to read it, as when its device has left the config."""
+        """None if there is no verdict, as when its device has left the config."""
         arrival = event.arrival
         known = self._directory.look_up(event.source, arrival.path, arrival.sender)
         outcome = self._decoder.decode(event.id, event.source, event.stamp, arrival, known)
-        return outcome if outcome.copies or known.has_own_profile else None
+        is_verdict = outcome.copies or (known.has_own_profile and not outcome.gave_up)
+        return outcome if is_verdict else None
 
     def _check(self, record: Record, run: Redecoding) -> None:
         copies = []
