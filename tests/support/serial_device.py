@@ -22,6 +22,11 @@ class SerialDevice:
             os.close(end)
         self._ends = ()
 
+    @property
+    def descriptor(self):
+        """The device's end, for reading what the gateway sends."""
+        return self._ends[0]
+
     def write(self, data):
         with open(self._ends[0], "wb", closefd=False) as line:
             line.write(data if isinstance(data, bytes) else data.encode())

@@ -29,7 +29,7 @@ def read(file: BinaryIO, sender: str, profile: Profile) -> Iterator[tuple[int, A
 
 
 def _pieces(file: BinaryIO, profile: Profile) -> Iterator[Piece]:
-    data = file.read(_CHUNK)
+    data = file.read(MAX_PAYLOAD + _CHUNK)  # past the end of the longest first line
     for starts, fault in _NOT_TEXT.items():
         if data.startswith(starts):
             raise UserError(f"{file.name} {fault}, and import it again.")

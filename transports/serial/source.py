@@ -39,11 +39,12 @@ class SerialSource(Struct):
             async with open_line(self.port) as line:
                 await session.read(line)
         except LinkError:
-            await session.finish("the port went away in the middle of this frame")
+            await session.lose_port()
             raise
-        finally:
+        except trio.Cancelled:
             with trio.move_on_after(_LAST_WORDS_TIMEOUT, shield=True):
-                await session.finish("the gateway stopped in the middle of this frame")
+                await session.stop()
+            raise
 
 
 class _Session:
@@ -75,8 +76,16 @@ class _Session:
                 raise LinkError(f"{source.port.path} was silent for {span}")
             await self._hand_over(line)
 
-    async def finish(self, cut: str) -> None:
-        self._unsent += self._framer.flush(cut) + self._source.allowance.report()
+    async def lose_port(self) -> None:
+        allowance, now = self._source.allowance, trio.current_time()
+        held = self._framer.flush("the port went away in the middle of this frame")
+        self._unsent += [piece for piece in held if piece.is_frame or allowance.admits(piece, now)]
+        self._unsent += allowance.report()
+        await self._submit()
+
+    async def stop(self) -> None:
+        self._unsent += self._framer.flush("the gateway stopped in the middle of this frame")
+        self._unsent += self._source.allowance.report()
         await self._submit()
 
     async def _hand_over(self, line: Line) -> None:

@@ -1,0 +1,1 @@
+"""Modbus RTU sensors, by a register map in the config."""

@@ -1,0 +1,1 @@
+"""SDI-12 sensors, whose values are named by position."""
