@@ -2,36 +2,115 @@
 
 import base64
 import json
+import math
 import random
+import struct
 
+import msgspec
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support import collar, multipath, vectors
 from tests.support.chirpstack import uplink
 from tests.support.inline import COLLAR, NOW
+from tests.support.lorawan import damaged
 from tests.support.mqtt_wire import publish_all
 from tests.support.processes import source, wait_until
 from tests.support.vectors import needs_vectors
 from waystation.times import MINUTE, format_time
-from waystation.transports.lorawan.chirpstack import read_uplink
+from waystation.transports.lorawan.chirpstack import read_event, read_message, read_uplink
+from waystation.views.events import show_event
 
 EUI = "0011223344556677"
 FIX = (1778392840, -23.9871234, 31.5512345)
 
 
+def field(number, content):
+    """A protobuf field of under 128 bytes, encoded without the library."""
+    return bytes([number << 3 | 2, len(content)]) + content
+
+
+def protobuf_uplink(*fields):
+    return field(3, field(8, EUI.encode())) + b"\x40\x02" + field(10, b"x") + b"".join(fields)
+
+
 @needs_vectors
-def test_published_uplinks_are_read():
-    events = [e for e in vectors.load("lorawan/chirpstack-v4.json") if e["event"] == "up"]
-    assert len(events) >= 5
+def test_published_events_are_read_alike_in_both_encodings():
+    events = vectors.load("lorawan/chirpstack-v4.json")
+    assert len(events) >= 12
     for event in events:
-        arrival, expect = read_uplink(json.dumps(event["body"]).encode()), event["expect"]
-        assert (arrival.sender, arrival.problem) == (f"dev_eui:{expect['dev_eui']}", None)
+        expect, body = event["expect"], event["body"]
+        arrival = read_message(event["topic"], json.dumps(body).encode())
+        binary = read_message(event["topic"], bytes.fromhex(event["protobuf"]))
+        for each in (arrival, binary):
+            assert (each.sender, each.problem) == (f"dev_eui:{expect['dev_eui']}", None)
+            assert each.path_time == expect["time_ns"] // 10**6
+        if event["event"] != "up":
+            assert arrival.note == binary.note == f"it is not an uplink, but {event['event']!r}"
+            continue
+        assert arrival == binary
         assert (arrival.port, arrival.payload.hex()) == (expect["f_port"], expect["payload"])
-        assert arrival.path_time == expect["time_ns"] // 10**6
-        assert (arrival.link["f_cnt"], arrival.link["radios"]) == (
-            expect["f_cnt"],
-            expect["gateways"],
-        )
+        assert arrival.link["f_cnt"] == expect["f_cnt"]
+        assert arrival.link["radios"] == expect["gateways"]
+        assert json.loads(arrival.as_json or "{}").get("values") == body.get("object")
+
+
+def test_a_nan_from_the_codec_costs_only_its_value_in_protobuf():
+    def entry(name, value):
+        return field(1, field(1, name) + field(2, value))
+
+    def number(value):
+        return b"\x11" + struct.pack("<d", value)
+
+    nested = field(5, entry(b"b", field(6, field(1, number(2)) + field(1, b"\x08\x00"))))
+    decoded = entry(b"bad", number(math.nan)) + entry(b"ok", number(1.5)) + entry(b"a", nested)
+    arrival = read_uplink(protobuf_uplink(field(11, decoded)))
+    assert json.loads(arrival.as_json) == {"values": {"ok": 1.5, "a_b": [2, None]}}
+
+
+KEYS = {"joinServerContext": {"appSKey": {"aesKey": "c2VjcmV0"}}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        ("up", uplink(EUI, 4, b"x", **KEYS)[1]),
+        ("up", uplink(EUI, 4, b"x", **KEYS)[1][:-1]),
+        ("join", uplink(EUI, 4, b"", **KEYS)[1]),
+        ("up", protobuf_uplink(field(15, field(2, b"secret")))),
+        ("join", field(3, field(8, EUI.encode())) + field(6, field(2, b"secret"))),
+    ],
+)
+def test_a_body_that_may_hold_keys_is_never_shown(gateway, kind, body):
+    gateway.take(read_event(kind, body))
+    (event,) = gateway.store.events.newest_first(False)
+    assert (show_event(gateway.store, event)["hex"], gateway.records()) == (None, [])
+
+
+@pytest.mark.parametrize(
+    ("topic", "is_uplink"),
+    [
+        ("application/1/device/2/event/integration", False),
+        ("application/1/device/2/command/down", False),
+        ("eu868/gateway/2/event/up", False),
+        ("lora/2/status", False),
+        ("lora/2/up", True),
+        ("uplinks", True),
+    ],
+)
+def test_the_topic_says_what_is_an_uplink(topic, is_uplink):
+    arrival = read_message(topic, uplink(EUI, 4, b"x")[1])
+    assert (arrival.problem, arrival.note is None) == (None, is_uplink)
+
+
+@given(st.data())
+def test_a_damaged_event_is_still_an_arrival_that_can_be_stored(data):
+    sound = [uplink(EUI, 4, b"x", time=format_time(NOW))[1], protobuf_uplink(field(2, b"\x08\x01"))]
+    body = data.draw(damaged(data.draw(st.sampled_from(sound))))
+    arrival = read_event(data.draw(st.sampled_from(["up", "log", "join"])), body)
+    assert arrival.sender or arrival.problem
+    assert msgspec.msgpack.encode(arrival)
 
 
 @pytest.mark.parametrize("claimed", ["2012-01-01T00:00:00Z", format_time(NOW + 30 * MINUTE)])
@@ -47,7 +126,7 @@ def test_a_radios_wrong_time_is_not_believed(gateway, claimed, server_says):
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        (b"\x0a\x24\xff", "not a ChirpStack v4 uplink in JSON"),
+        (b"\x0a\x24\xff", "neither JSON nor protobuf"),
         (b'{"devEUI": "0011223344556677", "data": "AA=="}', "deviceInfo"),
         (uplink(EUI, 4, b"", data="***")[1], "base64"),
         (uplink(EUI, 4, b"", fCnt=2**70)[1], "fCnt"),

@@ -1,1 +1,1 @@
-"""LoRaWAN devices, through a network server."""
+"""LoRaWAN devices, through a network server or straight from the radios."""
