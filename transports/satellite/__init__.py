@@ -1,0 +1,1 @@
+"""Iridium short burst data: DirectIP, providers' web hooks and an attached modem."""
