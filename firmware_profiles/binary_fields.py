@@ -10,7 +10,7 @@ from contextlib import suppress
 from fractions import Fraction
 from typing import Final, TypeAlias
 
-from waystation.config.table import ConfigError, Table
+from waystation.config.table import Table
 
 Value: TypeAlias = bool | int | float | str
 
@@ -151,10 +151,7 @@ class FloatField(Field):
         self._struct = struct.Struct(layout)
         super().__init__(self._struct.size, order)
         self.scaling = Scaling(table)
-        try:
-            invalid: list[float] = [*(table.array("invalid", int, "") or [])]
-        except ConfigError:
-            invalid = table.array("invalid", float, "[-9999.0, 1e30]") or []
+        invalid = table.array("invalid", float, "[-9999, 1e30]") or []
         try:
             self._invalid = {self._struct.pack(float(number)) for number in invalid}
         except OverflowError:

@@ -16,8 +16,8 @@ from waystation.config.table import Table
 from waystation.firmware_profiles.csv.dates import ORDERS, SPREADSHEET, TimeReader
 from waystation.firmware_profiles.csv.header import Header, read_header, split
 from waystation.firmware_profiles.csv.numerals import MARKS, Numeral, likely_mark
-from waystation.firmware_profiles.json.profile import _make_position
 from waystation.firmware_profiles.json.timestamps import NANOSECONDS_PER
+from waystation.firmware_profiles.positions import make_position
 from waystation.model import Path, Values
 from waystation.profile import Decoded, Frame, Profile, Reading
 
@@ -131,7 +131,7 @@ class CsvProfile(Profile):
 
         reading = Reading("measurement", self._read_values(layout, cells, decoded.problems))
         if "lat" in reading.values and "lon" in reading.values:
-            _make_position(reading, reading.values, decoded, "the row")
+            make_position(reading, decoded, "the row")
         if not reading.values:
             decoded.notes.append("the row has no values")
             return decoded

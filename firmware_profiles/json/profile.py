@@ -2,19 +2,18 @@
 
 import json
 import math
-from contextlib import suppress
 from datetime import tzinfo
 from typing import Any, Final
 
 from waystation.config.table import Table
 from waystation.firmware_profiles.json.timestamps import NANOSECONDS_PER, read_time
-from waystation.model import Path, Values
+from waystation.firmware_profiles.positions import make_position
+from waystation.model import Path
 from waystation.profile import COUNTER_WINDOW, Decoded, Frame, Profile, Reading
 from waystation.times import DAY, YEAR_2000
 
 MAX_ELEMENTS: Final = 20_000
 _ENVELOPE_KEYS: Final = frozenset({"ts", "id", "sent_ts", "true_ts"})
-_COORDINATE_LIMITS: Final = {"lat": 90, "lon": 180}
 
 # Unlike faster parsers it takes NaN, so that one failed sensor does not cost the whole message.
 _parse = json.JSONDecoder().decode
@@ -72,7 +71,7 @@ class JsonProfile(Profile):
 
         reading = Reading("measurement", values)
         if "lat" in values and "lon" in values:
-            _make_position(reading, values, decoded, label)
+            make_position(reading, decoded, label)
         if not values:
             decoded.problems.append(f"{label} has no values")
             return
@@ -90,21 +89,6 @@ class JsonProfile(Profile):
             reading.message_id = ascii(own_id).strip("'")
             reading.id_window = self.id_window or _window_for(own_id)
         decoded.readings.append(reading)
-
-
-def _make_position(reading: Reading, values: Values, decoded: Decoded, label: str) -> None:
-    for name in _COORDINATE_LIMITS:
-        if type(values[name]) is str:  # firmware often prints them, to fix their decimals
-            with suppress(ValueError):
-                values[name] = float(values[name])
-    if all(
-        type(values[name]) in (int, float) and abs(values[name]) <= limit
-        for name, limit in _COORDINATE_LIMITS.items()
-    ):
-        reading.type = "position"
-    else:
-        decoded.problems.append(f"{label} has a lat or lon that is not a number in range")
-        del values["lat"], values["lon"]
 
 
 def _window_for(own_id: object) -> int:

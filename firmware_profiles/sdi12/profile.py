@@ -4,7 +4,7 @@ from itertools import zip_longest
 from typing import Final
 
 from waystation import values
-from waystation.config.table import ConfigError, Table
+from waystation.config.table import Table
 from waystation.firmware_profiles.sdi12 import responses
 from waystation.model import Path
 from waystation.profile import Decoded, Frame, Profile, Reading
@@ -52,11 +52,7 @@ class Sdi12(Profile):
 
 
 def _read_invalid(options: Table) -> frozenset[float]:
-    invalid: list[int] | list[float] | None
-    try:
-        invalid = options.array("invalid", int, "")
-    except ConfigError:
-        invalid = options.array("invalid", float, "[-9999.0, -99.9]")
+    invalid = options.array("invalid", float, "[-9999, -99.9]")
     return frozenset(_USUAL_INVALID if invalid is None else invalid)
 
 

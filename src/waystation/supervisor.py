@@ -39,6 +39,10 @@ class Health:
         if self._change("up", detail):
             log.info("%s: %s", self.name, detail)
 
+    def progress(self, detail: str) -> None:
+        """Show a passing detail in `status`, without a line in the log."""
+        self.status.detail = detail
+
     def worked(self) -> None:
         """Note real work done. Merely connecting must not reset the back-off."""
         self.has_worked = True

@@ -129,8 +129,7 @@ class _Watch:
 
         def report(progress: Progress) -> None:
             health.worked()
-            # Not through `up`, which would log every step.
-            health.status.detail = f"reading {name}: {progress.fraction:.0%}, {_counts(progress)}"
+            health.progress(f"reading {name}: {progress.fraction:.0%}, {_counts(progress)}")
 
         seen.due, seen.overdue, seen.trouble = math.inf, math.inf, None
         try:
@@ -153,7 +152,7 @@ class _Watch:
                     "%s: %s %s", health.name, "took" if progress.finished else "began", outcome
                 )
         finally:
-            health.status.detail = summary
+            health.progress(summary)
 
     def _summary(self, listing: Listing) -> str:
         troubles = listing.troubles | {

@@ -17,7 +17,10 @@ from waystation.times import EARLIEST, LATEST, format_time, now
 
 
 def _port(text: str) -> int:
-    return int(text, 16 if text.lower().startswith("0x") else 10)
+    try:
+        return int(text, 16 if text.lower().startswith("0x") else 10)
+    except ValueError:
+        raise ValueError("write a number, such as 13 or 0x1fcd2") from None
 
 
 def _time(reading: Reading) -> str | None:

@@ -16,10 +16,11 @@ from waystation.intake.pipeline import Tally
 @click.option("--device", required=True, metavar="ID", help="The device that wrote the log.")
 @json_option
 def import_command(path: Path, file: BinaryIO, device: str, as_json: bool) -> None:
-    """Take in a raw log file, whether or not the gateway is running.
+    """Take in a log file, whether or not the gateway is running.
 
-    FILE has a frame to a line: JSON, or base64 or hex for a binary profile. The counts are of
-    readings found, new and already known, and of damaged lines. Importing again is harmless.
+    The device's profile says what FILE holds: JSON, CSV, NMEA, or a binary frame to a line in
+    base64 or hex. The counts are of readings found, new and already known, and of damaged lines.
+    Importing again is harmless.
 
     \b
     Example:

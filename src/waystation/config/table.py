@@ -99,11 +99,12 @@ class Table:
         return value
 
     def array(self, key: str, kind: type[T], example: str) -> list[T] | None:
-        """A single value counts as a list of one."""
+        """A single value counts as a list of one, and a whole number as a float."""
         self._known.add(key)
         value = self._data.get(key)
         items: list[Any] = value if isinstance(value, list) else [value]
-        if value is not None and any(type(item) is not kind for item in items):
+        kinds = (int, float) if kind is float else (kind,)
+        if value is not None and any(type(item) not in kinds for item in items):
             raise self.fault(key, "has the wrong type", f"Write it like: {key} = {example}")
         return None if value is None else items
 

@@ -142,8 +142,8 @@ class Pipeline:
                 raise
             except Exception as error:
                 problem = f"intake failed on it with {type(error).__name__}"
-                bare = Arrival(arrival.path, arrival.sender, arrival.payload, problem)
-                bare.packet_id, bare.unvouched = arrival.packet_id, arrival.unvouched
+                bare = replace(arrival, problem=problem, link=None, path_time=None, port=None)
+                bare.message_id, bare.id_window, bare.note = None, 0, None
                 (tally,) = self._commit([Batch(batch.source, batch.stamp, [bare])])
             total.add(tally, place)
             batch.arrivals = batch.arrivals[1:]  # so that trying again after a failure skips it
