@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin:/usr/sbin
 
-.PHONY: demo test lint bench wheel-check servers clean
+.PHONY: demo test lint bench bench-peer bench-paths wheel-check servers clean
 
 demo: .venv/runtime  ## A gateway, a receiver and simulated devices
 	@$(BIN)/python -m tests.demo
@@ -16,8 +16,13 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/dev servers  ## Workload W beside ThingsBoard's gateway
+bench: bench-peer bench-paths
+
+bench-peer: .venv/dev servers  ## Workload W beside ThingsBoard's gateway
 	$(BIN)/python -m tests.bench $(BENCH_ARGS)
+
+bench-paths: .venv/dev servers  ## Every path and profile
+	$(BIN)/python -m tests.bench.paths
 
 wheel-check: .venv/dev  ## Build the wheel and run it from outside the checkout
 	tools/check-wheel
