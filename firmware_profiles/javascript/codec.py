@@ -2,8 +2,8 @@
 
 import json
 import time
-from concurrent.futures import Future
 from functools import partial
+from threading import Thread
 from typing import Any, Final
 
 import msgspec
@@ -53,7 +53,7 @@ class Codec:
 
     def __init__(self, source: str) -> None:
         self._allowance = Allowance(1.0)
-        self._stuck: list[Future[Any]] = []
+        self._stuck: list[Thread] = []
         self._program = _worker.run(partial(engine.compile_codec, source), float("inf"))
         self._spent = 0.0
         self.has_entry_point = not self._run('{"time": 0}', _LOAD_LIMIT, decode=False).errors
@@ -64,7 +64,7 @@ class Codec:
         """A codec that keeps overrunning gets a short limit, which sound frames still meet. A
         device whose frames overrun even so is passed over for a while.
         """
-        self._stuck = [job for job in self._stuck if not job.done()]
+        self._stuck = [thread for thread in self._stuck if thread.is_alive()]
         if device.is_spent or len(self._stuck) >= _MAX_STUCK_THREADS:
             raise LimitError("was not run, as it keeps overrunning; mend it and run redecode")
         if self._allowance.is_spent:
@@ -88,7 +88,7 @@ class Codec:
         try:
             text = _worker.run(timed, patience)
         except StuckError as error:
-            self._stuck.append(error.job)
+            self._stuck.append(error.thread)
             self._spent = patience
             raise LimitError(f"ran for over {limit * 1000:.0f} ms") from None
         try:
