@@ -275,3 +275,13 @@ def test_devices_share_a_file_but_not_their_variables_and_a_mended_file_is_read(
         ("d7", "measurement", {"n": "7"}),
         ("d7", "position", {"lat": 1.5, "lon": 2}),
     ]
+
+
+def test_text_in_place_of_a_result_is_the_codecs_complaint(load):
+    decoded = decode(load(uplink("return 'bad length'")))
+    assert (decoded.readings, decoded.problems) == ([], ["the codec says: bad length"])
+
+
+def test_a_list_is_the_same_with_or_without_the_envelope(load):
+    for result in ("[{a: 1}]", "{data: [{a: 1}]}"):
+        assert values(load(uplink(f"return {result}"))) == {"data": [{"a": 1}]}

@@ -57,7 +57,9 @@
       const call = entryPoint();
       if (!call) return stringify({ errors: ["there is no entry point"] });
       if (!decode) return "{}";
-      const { errors, warnings, ...rest } = call() ?? {};
+      const result = call() ?? {};
+      if (typeof result !== "object") return stringify({ errors: texts(String(result)) }, plain);
+      const { errors, warnings, ...rest } = Array.isArray(result) ? { data: result } : result;
       // Some return their values without the envelope.
       const data = "data" in rest || !Object.keys(rest).length ? rest.data : rest;
       return stringify({ data, errors: texts(errors), warnings: texts(warnings) }, plain);
