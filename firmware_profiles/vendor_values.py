@@ -76,6 +76,8 @@ def _name_position(values: dict[str, Any]) -> None:
                 del values[names[axis]]
     if "lat" in values and "lon" in values:
         values["invalid_lat"], values["invalid_lon"] = values.pop("lat"), values.pop("lon")
+    if "alt" in position and "alt" in values:
+        values["other_alt"] = values.pop("alt")
     values |= position
 
 

@@ -19,6 +19,10 @@ from waystation.firmware_profiles.vendor_values import to_values
         ({"Latitude": "-1.5", "Longitude": 2, "t": 3}, {"lat": -1.5, "lon": 2, "t": 3}),
         ({"gps_1": {"latitude": 1, "longitude": 2, "altitude": 3}}, {"lat": 1, "lon": 2, "alt": 3}),
         ({"latitudeDeg": 0, "longitudeDeg": 0, "battery": 3}, {"battery": 3}),
+        (
+            {"alt": 5, "gps": {"lat": 1, "lon": 2, "alt": 3}},
+            {"lat": 1, "lon": 2, "alt": 3, "other_alt": 5},
+        ),
         ({"lat": 91, "lon": 2}, {"invalid_lat": 91, "invalid_lon": 2}),
         ({"latitude": math.nan, "longitude": 2}, {"longitude": 2}),
         ({"fence": {"lat": 1, "lon": 2}}, {"fence_lat": 1, "fence_lon": 2}),
