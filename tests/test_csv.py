@@ -295,3 +295,13 @@ def test_import_refuses_a_workbook_in_a_sentence(site):
     config = site.gateway('[devices.mast]\nprofile = "csv"').config
     done = waystation("import", "-c", config, log, "--device", "mast")
     assert done.returncode == 1 and "Save it as CSV" in done.stderr
+
+
+def test_a_place_in_an_unexpected_column_is_not_quoted():
+    _, problems = take(f"time,Breite,t\n-23.98712,31.55121,4\n{AT},23.98712-,4")
+    assert len(problems) == 2 and not any("98712" in text for _, text in problems)
+
+
+def test_zero_zero_is_no_fix_and_the_rest_of_its_row_counts():
+    [(_, values), (_, on_equator)], problems = take(f"time,lat,lon,t\n{AT},0,0.0,4\n{AT},0,31,4")
+    assert (values, on_equator, problems) == ({"t": 4}, {"lat": 0, "lon": 31, "t": 4}, [])

@@ -26,6 +26,8 @@ NO_HEADER: Final = 'names no time column; set ts_column to its heading, such as 
 _MISSING: Final = ("", "-", "--", "---", "na", "n/a", "#n/a", "nan", "null")
 _COORDINATES: Final = {"latitude": "lat", "longitude": "lon"}
 _MAY_BE_A_PLACE: Final = re.compile(r"lat|lon|lng|north|east|gps|pos|coord|^[xy]$", re.IGNORECASE)
+# Also under another heading, as a row that lost a cell has its places in the wrong columns.
+_LIKE_A_COORDINATE: Final = re.compile(r"(?<![\d:.])\d{1,3}[.,]\d{4,}")
 _TIME_LIKE: Final = re.compile(r"\d|(?:\D*+\d){6}")
 _FOR_EVER: Final = 36_500 * times.DAY
 
@@ -130,7 +132,10 @@ class CsvProfile(Profile):
                 return decoded
 
         reading = Reading("measurement", self._read_values(layout, cells, decoded.problems))
-        if "lat" in reading.values and "lon" in reading.values:
+        if reading.values.get("lat") == reading.values.get("lon") == 0:
+            del reading.values["lat"], reading.values["lon"]
+            decoded.notes.append("the row has no fix")
+        elif "lat" in reading.values and "lon" in reading.values:
             make_position(reading, decoded, "the row")
         if not reading.values:
             decoded.notes.append("the row has no values")
@@ -140,6 +145,7 @@ class CsvProfile(Profile):
         else:
             reading.time, reading.bad_time = self._times.read(stated, header.zone)
         if reading.bad_time:
+            reading.bad_time = _LIKE_A_COORDINATE.sub("#", reading.bad_time)
             decoded.problems.append(reading.bad_time)  # so that an import names the line
             if has_time:  # it is no date yet, but the same row in a later file still repeats it
                 reading.message_id, reading.id_window = stated, _FOR_EVER
@@ -161,7 +167,8 @@ class CsvProfile(Profile):
             try:
                 number = None if column.is_text else numerals[name].read(self._decimal, likely)
             except ValueError as error:
-                shown = "its cell" if _MAY_BE_A_PLACE.search(name) else repr(cell)
+                is_place = _MAY_BE_A_PLACE.search(name) or _LIKE_A_COORDINATE.search(cell)
+                shown = "its cell" if is_place else repr(cell)
                 problems.append(f"{name}: {shown} {error}")
                 continue
             if number is None:
