@@ -7,10 +7,10 @@ import math
 import struct
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from fractions import Fraction
 from typing import Final, TypeAlias
 
 from waystation.config.table import Table
+from waystation.firmware_profiles.quantities import Scaling, exact
 
 Value: TypeAlias = bool | int | float | str
 
@@ -58,36 +58,6 @@ class Field(ABC):
         return bytes(map(raw.__getitem__, self._shuffle) if self._shuffle else raw)
 
 
-class Scaling:
-    """In whole numbers until the one division, so that 217 tenths are 21.7 and not 21.700...03."""
-
-    def __init__(self, table: Table) -> None:
-        factors = {key: table.number(key) for key in ("scale", "divisor")}
-        for key, factor in factors.items():
-            if factor is not None and not 1e-30 <= abs(factor) <= 1e30:
-                raise table.fault(key, "is zero or out of range", f"Write it like: {key} = 10")
-        self.scale = _exact(factors["scale"] or 1) / _exact(factors["divisor"] or 1)
-        self.offset = _exact(table.number("offset") or 0)
-        self.decimals = table.integer("decimals", 0, 15)
-        self.is_identity = self.scale == 1 and self.offset == 0
-        self._under = math.lcm(self.scale.denominator, self.offset.denominator)
-        self._times = int(self.scale * self._under)
-        self._plus = int(self.offset * self._under)
-
-    def apply(self, raw: int | float) -> int | float:
-        value = raw
-        if isinstance(raw, int):
-            value = raw * self._times + self._plus
-            if self._under != 1:
-                value /= self._under
-        elif not self.is_identity:
-            value = float(_exact(raw) * self.scale + self.offset)
-        return value if self.decimals is None else round(value, self.decimals)
-
-    def undo(self, value: Value) -> Fraction:
-        return (Fraction(value) - self.offset) / self.scale
-
-
 class IntegerField(Field):
     def __init__(self, table: Table, size: int, order: str, signed: bool) -> None:
         super().__init__(size, order)
@@ -96,7 +66,7 @@ class IntegerField(Field):
         self._mask = (1 << width) - 1
         self.low = -(1 << width - 1) if signed and not self._is_flag else 0
         self.high = self.low + self._mask
-        self.scaling = Scaling(table)
+        self.scaling = _read_scaling(table)
         invalid = table.array("invalid", int, "[0x7FFF, -1]") or []
         self._invalid = {self._pattern(table, "invalid", number) for number in invalid}
         self._names = self._read_names(table.table("names"))
@@ -150,7 +120,7 @@ class FloatField(Field):
     def __init__(self, table: Table, layout: str, order: str) -> None:
         self._struct = struct.Struct(layout)
         super().__init__(self._struct.size, order)
-        self.scaling = Scaling(table)
+        self.scaling = _read_scaling(table)
         invalid = table.array("invalid", float, "[-9999, 1e30]") or []
         try:
             self._invalid = {self._struct.pack(float(number)) for number in invalid}
@@ -232,6 +202,15 @@ def read_field(table: Table, order: str = "ABCD", default_type: str | None = Non
     return field
 
 
+def _read_scaling(table: Table) -> Scaling:
+    factors = {key: table.number(key) for key in ("scale", "divisor")}
+    for key, factor in factors.items():
+        if factor is not None and not 1e-30 <= abs(factor) <= 1e30:
+            raise table.fault(key, "is zero or out of range", f"Write it like: {key} = 10")
+    scale = exact(factors["scale"] or 1) / exact(factors["divisor"] or 1)
+    return Scaling(scale, exact(table.number("offset") or 0), table.integer("decimals", 0, 15))
+
+
 def _read_bits(table: Table, available: int) -> tuple[int, int]:
     """The lowest bit, and how many there are."""
     bit, bits = table.integer("bit", 0, available - 1), table.array("bits", int, "[4, 7]")
@@ -251,8 +230,3 @@ def _shuffle(size: int, order: str) -> tuple[int, ...]:
     swap = order in ("CDAB", "BADC") and size % 2 == 0
     shuffle = tuple(place ^ swap for place in places)
     return () if shuffle == tuple(range(size)) else shuffle
-
-
-def _exact(number: float) -> Fraction:
-    """The number as it was written, and not its binary neighbour."""
-    return Fraction(repr(number))

@@ -11,6 +11,37 @@ from waystation.times import DAY
 MILLI_G: Final = "0.00980665"  # in m/s²
 
 
+class Scaling:
+    """In whole numbers until the one division, so that 217 tenths are 21.7 and not 21.700...03."""
+
+    def __init__(self, scale: Fraction, offset: Fraction, decimals: int | None) -> None:
+        self.scale = scale
+        self.is_identity = scale == 1 and offset == 0
+        self._offset = offset
+        self._decimals = decimals
+        self._under = math.lcm(scale.denominator, offset.denominator)
+        self._times = int(scale * self._under)
+        self._plus = int(offset * self._under)
+
+    def apply(self, raw: int | float) -> int | float:
+        value = raw
+        if isinstance(raw, int):
+            value = raw * self._times + self._plus
+            if self._under != 1:
+                value /= self._under
+        elif not self.is_identity:
+            value = float(exact(raw) * self.scale + self._offset)
+        return value if self._decimals is None else round(value, self._decimals)
+
+    def undo(self, value: float | str) -> Fraction:
+        return (Fraction(value) - self._offset) / self.scale
+
+
+def exact(number: float) -> Fraction:
+    """The number as it was written, and not its binary neighbour."""
+    return Fraction(repr(number))
+
+
 class Quantity:
     """`layout` is u or s, for signed, and the width in bits. The value is (raw + offset) * factor.
 
@@ -30,23 +61,14 @@ class Quantity:
         self.name = name
         self.size = int(layout[1:]) // 8
         self._signed = layout[0] == "s"
-        # One division of integers gives the float nearest to the decimal, as 0.01 * n does not.
-        self._times, self._over = Fraction(factor).as_integer_ratio()
-        self._offset = offset
-        self._places = places
+        self._scaling = Scaling(Fraction(factor), offset * Fraction(factor), places)
         self._unavailable = unavailable
 
     def read(self, data: bytes, order: Literal["big", "little"]) -> float | None:
         return self.scale(int.from_bytes(data, order, signed=self._signed))
 
     def scale(self, raw: int) -> float | None:
-        if raw == self._unavailable:
-            return None
-        scaled = (raw + self._offset) * self._times
-        if self._over == 1:
-            return scaled
-        value = scaled / self._over
-        return value if self._places is None else round(value, self._places)
+        return None if raw == self._unavailable else self._scaling.apply(raw)
 
 
 def available(quantities: Iterable[Quantity], fields: Iterable[int]) -> Values:
