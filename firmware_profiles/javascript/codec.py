@@ -11,6 +11,7 @@ import msgspec
 from waystation.firmware_profiles.javascript import engine
 from waystation.firmware_profiles.javascript.engine import LimitError, ScriptError
 from waystation.firmware_profiles.javascript.worker import StuckError, Worker
+from waystation.transports.bucket import Bucket
 
 _WASTED_SHARE: Final = 0.05
 _SHORT_LIMIT: Final = 0.005
@@ -22,23 +23,9 @@ _LOAD_LIMIT: Final = 1.0
 _worker = Worker()
 
 
-class Allowance:
+def allowance(seconds: float) -> Bucket:
     """Seconds that may be lost to runs that hit a limit. They come back at 5% of real time."""
-
-    def __init__(self, seconds: float) -> None:
-        self._refill = seconds / _WASTED_SHARE
-        self._full_at = 0.0
-
-    @property
-    def is_spent(self) -> bool:
-        return self._full_at - time.monotonic() > self._refill
-
-    def charge(self, seconds: float) -> None:
-        now = time.monotonic()
-        # The debt is capped, so that a codec that behaves again is soon forgiven.
-        self._full_at = min(
-            max(self._full_at, now) + seconds / _WASTED_SHARE, now + 2 * self._refill
-        )
+    return Bucket(seconds, 1 / _WASTED_SHARE)
 
 
 class Answer(msgspec.Struct):
@@ -52,7 +39,7 @@ class Codec:
     """Making one raises ScriptError or LimitError if the script cannot be loaded."""
 
     def __init__(self, source: str) -> None:
-        self._allowance = Allowance(1.0)
+        self._allowance = allowance(1.0)
         self._stuck: list[Thread] = []
         self._program = _worker.run(partial(engine.compile_codec, source), float("inf"))
         self._spent = 0.0
@@ -60,20 +47,21 @@ class Codec:
         # Enough for a sound frame, also with a large codec on a slow machine.
         self._short_limit = max(_SHORT_LIMIT, 10 * self._spent)
 
-    def decode(self, frame: dict[str, Any], limit: float, device: Allowance) -> Answer:
+    def decode(self, frame: dict[str, Any], limit: float, device: Bucket) -> Answer:
         """A codec that keeps overrunning gets a short limit, which sound frames still meet. A
         device whose frames overrun even so is passed over for a while.
         """
         self._stuck = [thread for thread in self._stuck if thread.is_alive()]
-        if device.is_spent or len(self._stuck) >= _MAX_STUCK_THREADS:
+        now = time.monotonic()
+        if now < device.ready_at(0) or len(self._stuck) >= _MAX_STUCK_THREADS:
             raise LimitError("was not run, as it keeps overrunning; mend it and run redecode")
-        if self._allowance.is_spent:
+        if now < self._allowance.ready_at(0):
             limit = min(limit, self._short_limit)
         try:
             return self._run(msgspec.json.encode(frame).decode(), limit, decode=True)
         except LimitError:
-            self._allowance.charge(self._spent)
-            device.charge(self._spent)
+            for bucket in (self._allowance, device):
+                bucket.charge(time.monotonic(), self._spent)
             raise
 
     def _run(self, frame: str, limit: float, *, decode: bool) -> Answer:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Final
 
 from waystation.config.table import Table
-from waystation.firmware_profiles.javascript.codec import Allowance, Answer, Codec
+from waystation.firmware_profiles.javascript.codec import Answer, Codec, allowance
 from waystation.firmware_profiles.javascript.engine import LimitError, ScriptError
 from waystation.firmware_profiles.vendor_values import to_values
 from waystation.model import Path
@@ -28,7 +28,7 @@ _TELLING: Final = re.compile(
 class JavaScriptProfile(Profile):
     def __init__(self, codec: Codec, options: Table) -> None:
         self._codec = codec
-        self._allowance = Allowance(2.0)
+        self._allowance = allowance(2.0)
         self._limit = (options.duration("time_limit", 10, SECOND) or 100) / SECOND
         self._default_port = options.integer("default_port", 1, 255) or 1
         variables = options.table("variables")

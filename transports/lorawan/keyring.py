@@ -11,6 +11,7 @@ from msgspec import Struct
 from waystation.config.table import Table
 from waystation.model import digest
 from waystation.transport import Arrival, DeviceInfo, Memory
+from waystation.transports.bucket import Bucket
 from waystation.transports.lorawan import phy
 from waystation.transports.lorawan.counters import SEARCHED_UPPER_HALVES, History, Verdict
 from waystation.transports.lorawan.datagrams import HEARD_AT
@@ -27,25 +28,11 @@ class KeyedDevice(Struct):
     counter_restarts: bool
 
 
-class _Allowance:
-    """A search costs hundreds of MICs, and a stranger who borrows a DevAddr can ask for one."""
-
-    def __init__(self) -> None:
-        self._left = float(SEARCHES_AT_ONCE)
-        self._at = time.monotonic()
-
-    def take(self) -> bool:
-        then, self._at = self._at, time.monotonic()
-        self._left = min(self._left + (self._at - then) * SEARCHES_PER_SECOND, SEARCHES_AT_ONCE)
-        granted = self._left >= 1
-        self._left -= granted
-        return granted
-
-
 class Keyring:
     def __init__(self, devices: Iterable[DeviceInfo]) -> None:
         self._by_address: dict[int, list[KeyedDevice]] = {}
-        self._searches = _Allowance()
+        # A search costs hundreds of MICs, and a stranger who borrows a DevAddr can ask for one.
+        self._searches = Bucket(SEARCHES_AT_ONCE, 1 / SEARCHES_PER_SECOND)
         for info in devices:
             if device := read_device(info):
                 sharers = self._by_address.setdefault(device.session.dev_addr, [])
@@ -62,7 +49,7 @@ class Keyring:
         candidates = [(device, _recall(memory, device)) for device in sharers]
         for search in (False, True):
             for device, history in candidates:
-                if search and not self._searches.take():
+                if search and not self._searches.spend(time.monotonic()):
                     return sealed
                 guesses = range(SEARCHED_UPPER_HALVES) if search else history.likely_upper_halves()
                 counter = device.session.find_counter(frame, guesses)

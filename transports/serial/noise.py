@@ -4,6 +4,7 @@ import math
 from typing import Final
 
 from waystation.config.table import Table
+from waystation.transports.bucket import Bucket
 from waystation.transports.framing import Piece
 
 _DEFAULT_KIB_PER_HOUR: Final = 64
@@ -13,13 +14,11 @@ _REPORT_AFTER: Final = 600.0
 
 
 class NoiseAllowance:
-    """A token bucket. It outlives the port, so that reopening does not refill it."""
+    """It outlives the port, so that reopening does not refill it."""
 
     def __init__(self, bytes_per_hour: int) -> None:
         self.report_at = math.inf
-        self._per_second = bytes_per_hour / 3600
-        self._capacity = self._left = float(bytes_per_hour * _HOURS_SAVED_UP)
-        self._refilled_at = -math.inf
+        self._bytes = Bucket(bytes_per_hour * _HOURS_SAVED_UP, 3600 / bytes_per_hour)
         self._dropped_bytes = self._dropped_pieces = 0
 
     @property
@@ -27,11 +26,7 @@ class NoiseAllowance:
         return self._dropped_pieces > 0
 
     def admits(self, piece: Piece, now: float) -> bool:
-        earned = (now - self._refilled_at) * self._per_second
-        self._left, self._refilled_at = min(self._left + earned, self._capacity), now
-        cost = len(piece.payload) + _COST_OF_A_ROW
-        if cost <= self._left:
-            self._left -= cost
+        if self._bytes.spend(now, len(piece.payload) + _COST_OF_A_ROW):
             return True
         self._dropped_bytes += len(piece.payload)
         self._dropped_pieces += 1
