@@ -1,5 +1,6 @@
 """The framers, against vectors and independent encoders."""
 
+import io
 import random
 import re
 
@@ -12,9 +13,11 @@ from hypothesis import strategies as st
 from tests.support import vectors
 from tests.support.vectors import needs_vectors
 from waystation.config.table import ConfigError, Table
+from waystation.firmware_profiles.cayenne_lpp import profile as cayenne
 from waystation.transports.framing import Piece, read_framing
 from waystation.transports.framing.crc import CRCS
 from waystation.transports.framing.lines import LineSplitter
+from waystation.transports.logfile import rawlog
 
 CHECKED = [
     {"framing": "slip", "crc": "crc16-xmodem"},
@@ -133,6 +136,7 @@ def test_lines_are_the_same_however_the_bytes_are_cut(parts, size):
     [
         ({"framing": "slp"}, "Did you mean slip"),
         ({"crc": "crc32"}, "crc: means nothing to the line framing"),
+        ({"framing": "cobs", "spelling": "hex"}, 'framing = "line"'),
         ({"framing": "cobs", "sync": "aa"}, 'framing = "length"'),
         ({"framing": "length", "sync": "0xAA"}, "sync: is not hex"),
         ({"framing": "slip", "crc_order": "big"}, "needs a CRC"),
@@ -141,3 +145,26 @@ def test_lines_are_the_same_however_the_bytes_are_cut(parts, size):
 def test_a_mistake_is_named(options, fault):
     with pytest.raises(ConfigError, match=fault):
         framer(**options)
+
+
+def test_boot_messages_and_cut_hex_are_no_frames():
+    assert frames({}, b"Booting\nready\n00d9\n0d9\nANk=\n") == [b"\x00\xd9"]
+
+
+def test_base64_that_looks_like_hex_is_still_base64():
+    options = {"spelling": "base64"}
+    assert frames(options, b"AAAA\nANk=\nANkAA\n") == [b"\0\0\0", b"\x00\xd9"]
+    assert framer(**options).encode(b"\x00\xd9") == b"ANk=\n"
+
+
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        (b"Sensor\n00d9\n0d9\n00da\n00db\n", [b"\x00\xd9", b"\x00\xda", b"\x00\xdb"]),
+        (b"Logger 4\nsite: north\n00d9\n", [b"\x00\xd9"]),
+        (b"AAAA\nANkB\nANoB\n", [b"\0\0\0", b"\x00\xd9\x01", b"\x00\xda\x01"]),
+    ],
+)
+def test_a_file_has_one_spelling(log, expected):
+    arrivals = rawlog.read(io.BytesIO(log), "name:a", cayenne.build(Table({})))
+    assert [each.payload for _, each in arrivals if not each.problem] == expected

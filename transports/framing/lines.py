@@ -9,6 +9,7 @@ from waystation.transports.framing.framer import Framer, Piece, oversized
 
 _LINE_END: Final = re.compile(rb"\r\n?|\n")
 BYTE_ORDER_MARK: Final = b"\xef\xbb\xbf"
+SPELLINGS: Final = ("hex", "base64")
 
 
 class LineSplitter:
@@ -40,10 +41,13 @@ class LineSplitter:
 
 
 class LineFramer(Framer):
-    """Binary frames are spelt in hex or base64. Only a file has comments."""
+    """Binary frames have one spelling, as words and cut hex would pass for base64.
 
-    def __init__(self, binary: bool, live: bool) -> None:
-        self._binary = binary
+    Only a file has comments.
+    """
+
+    def __init__(self, spelling: str | None, live: bool) -> None:
+        self._spelling = spelling
         self._live = live
         self._splitter = LineSplitter()
         self._number = 0
@@ -59,7 +63,9 @@ class LineFramer(Framer):
         return [piece] if piece else []
 
     def encode(self, payload: bytes) -> bytes:
-        return (payload.hex().encode() if self._binary else payload) + b"\n"
+        if self._spelling == "base64":
+            return binascii.b2a_base64(payload)
+        return (payload.hex().encode() if self._spelling else payload) + b"\n"
 
     def _piece(self, line: bytes) -> Piece | None:
         number = self._number = self._number + 1
@@ -70,20 +76,19 @@ class LineFramer(Framer):
             return None
         if text.startswith(b"#"):
             return Piece(text, note="the line is a comment", line=number) if self._live else None
-        if not self._binary:
+        if self._spelling is None:
             return Piece(text, line=number)
         try:
-            return Piece(_unspell(text.strip(b'"')), line=number)
+            return Piece(self._unspell(text.strip(b'"')), line=number)
         except ValueError:
-            return Piece(text, "the line is neither base64 nor hex", line=number)
+            fix = "; if it is a frame, change the key spelling" if self._live else ""
+            return Piece(text, f"the line is not {self._spelling}{fix}", line=number)
 
-
-def _unspell(text: bytes) -> bytes:
-    try:
-        return bytes.fromhex(text.decode())
-    except ValueError:
-        # A line that was cut short still holds whole records, so mend its padding.
+    def _unspell(self, text: bytes) -> bytes:
+        if self._spelling == "hex":
+            return bytes.fromhex(text.decode())
+        # A log's line that was cut short still holds whole records, so mend its padding.
         digits = text.rstrip(b"=")
-        if len(digits) % 4 == 1 and len(digits) > 1:
+        if len(digits) % 4 == 1 and len(digits) > 1 and not self._live:
             digits = digits[:-1]
         return binascii.a2b_base64(digits + b"=" * (-len(digits) % 4), strict_mode=True)

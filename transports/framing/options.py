@@ -11,7 +11,7 @@ from waystation.transport import MAX_PAYLOAD
 from waystation.transports.framing.crc import CRCS, NO_CRC, ByteOrder, Crc
 from waystation.transports.framing.framer import Framer
 from waystation.transports.framing.length import Header, LengthFramer
-from waystation.transports.framing.lines import LineFramer
+from waystation.transports.framing.lines import SPELLINGS, LineFramer
 from waystation.transports.framing.nmea import NmeaFramer
 from waystation.transports.framing.stuffing import CobsFramer, SlipFramer
 
@@ -21,7 +21,7 @@ Framing: TypeAlias = Callable[[], Framer]
 _BINARY_KEYS: Final = ("crc", "crc_order", "max_frame")
 _LENGTH_KEYS: Final = ("sync", "length_bytes", "length_order", "length_extra", "crc_from")
 _KEYS: Final[dict[str, tuple[str, ...]]] = {
-    "line": (),
+    "line": ("spelling",),
     "nmea": (),
     "slip": _BINARY_KEYS,
     "cobs": _BINARY_KEYS,
@@ -37,13 +37,18 @@ def read_framing(table: Table, default: str, *, binary: bool, live: bool = True)
     A default that only files have, such as csv, stands for `line`.
     """
     name = table.choice("framing", _KEYS) or (default if default in _KEYS else "line")
-    for key in _KEYS["length"]:
+    for key in _KEYS["length"] + _KEYS["line"]:
         if key in table and key not in _KEYS[name]:
             fitting = " or ".join(f'"{each}"' for each in _KEYS if key in _KEYS[each])
             fix = f"Remove it, or set framing = {fitting}."
             raise table.fault(key, f"means nothing to the {name} framing", fix)
     if name == "line":
-        return partial(LineFramer, binary, live)
+        spelling = table.choice("spelling", SPELLINGS)
+        if spelling and not binary:
+            raise table.fault(
+                "spelling", "means nothing to a text profile", "Remove it."
+            )
+        return partial(LineFramer, (spelling or "hex") if binary else None, live)
     if name == "nmea":
         return partial(NmeaFramer, live)
     crc, max_frame = _read_crc(table), table.integer("max_frame", 1, MAX_PAYLOAD) or _MAX_FRAME

@@ -36,15 +36,26 @@ def _pieces(file: BinaryIO, profile: Profile) -> Iterator[Piece]:
     if isinstance(profile, JsonProfile) and _starts_a_document(_lines(data)):
         yield _document(file.name, data + file.read(_HEAD))
         return
-    framer = read_framing(Table({}), profile.framing, binary=profile.binary, live=False)()
+    is_spelt = profile.binary and profile.framing == "line"
+    options = Table({"spelling": _spelling(data)} if is_spelt else {})
+    framer = read_framing(options, profile.framing, binary=profile.binary, live=False)()
     while data:
         yield from framer.feed(data)
         data = file.read(_CHUNK)
     yield from framer.flush()
 
 
-def _lines(data: bytes) -> list[Piece]:
-    framer = LineFramer(binary=False, live=False)
+def _spelling(head: bytes) -> str:
+    """That of most lines, as one alone can be both: AAAA is two bytes in hex, three in base64."""
+    as_hex, as_base64 = (
+        {line.line for line in _lines(head, spelling)[:_LINES_SAMPLED] if line.is_frame}
+        for spelling in ("hex", "base64")
+    )
+    return "base64" if len(as_base64 - as_hex) > len(as_hex) else "hex"
+
+
+def _lines(data: bytes, spelling: str | None = None) -> list[Piece]:
+    framer = LineFramer(spelling, live=False)
     return framer.feed(data) + framer.flush()
 
 
