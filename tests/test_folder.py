@@ -13,6 +13,8 @@ from tests.support.inline import COLLAR, InlineGateway
 from tests.support.processes import wait_until, waystation
 from tests.support.vectors import needs_vectors
 from waystation.clock import Clock
+from waystation.config.gateway import read_profile
+from waystation.config.table import Table
 from waystation.intake.actor import Intake
 from waystation.store.worker import Worker
 from waystation.supervisor import Health
@@ -273,3 +275,15 @@ def test_a_crowded_folder_is_listed_only_up_to_the_limit(tmp_path, monkeypatch):
         put(tmp_path / f"{number}.csv", "")
     listing = scanning.scan(tmp_path, bool)
     assert len(listing.files) == 5 and "over 5 entries" in listing.troubles[()]
+
+
+def test_a_growing_nmea_log_is_not_taken_again_from_its_start(site):
+    gateway = site.gateway(config(devices='[devices.gps]\nprofile = "nmea"')).start()
+    nmea = read_profile(Table({"profile": "nmea"}), None)
+    for part in range(2):
+        fixes = (nmea.sample("file", AT + 1000 * (20 * part + n)).payload for n in range(20))
+        text = "".join(f"{fix.decode()}\r\n$GPGSV,1,1,00*79\r\n" for fix in fixes)
+        put(site.folder / "usb/gps/track.nmea", text)
+        gateway.wait_for_log("took gps/track.nmea", times=part + 1)
+    counts = [record["deliveries"][0]["count"] for record in gateway.wait_for_records(40)]
+    assert len(counts) == 40 and sum(counts) <= 44

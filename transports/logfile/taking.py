@@ -1,6 +1,7 @@
 """Taking in one file, from where it was left."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
@@ -26,6 +27,8 @@ _BOOKMARKS_PER_PAGE: Final = 128
 _SAMPLE_BYTES: Final = 4096
 _HOPELESS_AFTER: Final = 1000  # damaged lines before the first reading
 _FRAMED_BY_LINES: Final = ("line", "nmea", "csv")
+# How many last frames may differ once a file grows: an open instant, a cut sentence, a count.
+_PROVISIONAL: Final = {"nmea": 4}
 
 
 class FileChangedError(Exception):
@@ -103,6 +106,7 @@ class _Reader:
         self._bookmark = bookmark
         self.resumed = self.finished = False
         self.fraction = 0.0
+        self._provisional: list[tuple[int, Arrival]] = []  # taken, but after the bookmark
 
     def steps(self) -> Iterator[tuple[list[tuple[int, Arrival]], Bookmark | None]]:
         """New frames, with the bookmark that follows them. One without a bookmark only skips."""
@@ -127,24 +131,27 @@ class _Reader:
                 self.fraction = min(file.tell() / max(log.version.size, 1), 1.0)
                 yield chunk, Bookmark(count, last_id)
             if self.finished:
-                yield [], Bookmark(count, last_id, fingerprint)
+                yield self._provisional, Bookmark(count, last_id, fingerprint)
 
     def _whole_frames(self, file: BinaryIO) -> Iterator[tuple[int, Arrival]]:
         """All but the last, if the file's writer may be in the middle of that one."""
-        log, held = self._log, None
+        log = self._log
+        held: deque[tuple[int, Arrival]] = deque()
         file.seek(0)
         for frame in read_log(file, identity.named(log.device), log.profile):
-            if held is not None:
-                yield held
-            held = frame
+            held.append(frame)
+            if len(held) > _PROVISIONAL.get(log.profile.framing, 1):
+                yield held.popleft()
         version = log.version
         self.finished = (
             Version.of(os.fstat(file.fileno())) == version
             and file.tell() == version.size
             and (log.at_rest or _ends_a_line(file, log))
         )
-        if self.finished and held is not None:
-            yield held
+        if log.profile.framing in _PROVISIONAL:
+            self._provisional = list(held)
+        elif self.finished:
+            yield from held
 
 
 def _open_plainly(path: str, flags: int) -> int:
