@@ -150,10 +150,10 @@ class FloatField(Field):
         return number
 
     def _encode(self, value: Value, old: bytes) -> bytes:
-        number = float(self.scaling.undo(value))
+        number = self.scaling.undo(value)
         with suppress(OverflowError):
-            return self._struct.pack(number)
-        return self._struct.pack(math.copysign(math.inf, number))
+            return self._struct.pack(float(number))
+        return self._struct.pack(math.inf if number > 0 else -math.inf)
 
 
 class TextField(Field):

@@ -131,3 +131,9 @@ def test_a_fault_names_the_key_and_the_fix(keys, key, fix):
         field(keys)
     assert str(caught.value).startswith(f"f.{key}: ")
     assert fix in str(caught.value)
+
+
+def test_a_value_too_large_for_any_float_is_written_as_infinity():
+    data = bytearray(8)
+    field('type = "float64", scale = 1e-30').write(data, 0, -1e300)
+    assert data == struct.pack(">d", float("-inf"))
