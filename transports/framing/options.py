@@ -45,9 +45,7 @@ def read_framing(table: Table, default: str, *, binary: bool, live: bool = True)
     if name == "line":
         spelling = table.choice("spelling", SPELLINGS)
         if spelling and not binary:
-            raise table.fault(
-                "spelling", "means nothing to a text profile", "Remove it."
-            )
+            raise table.fault("spelling", "means nothing to a text profile", "Remove it.")
         return partial(LineFramer, (spelling or "hex") if binary else None, live)
     if name == "nmea":
         return partial(NmeaFramer, live)
