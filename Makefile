@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin:/usr/sbin
 
-.PHONY: demo test lint bench bench-peer bench-paths wheel-check servers clean
+.PHONY: demo test lint bench bench-peer bench-corrections bench-paths wheel-check servers clean
 
 demo: .venv/runtime  ## A gateway, a receiver and simulated devices
 	@$(BIN)/python -m tests.demo
@@ -16,10 +16,13 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: bench-peer bench-paths
+bench: bench-peer bench-corrections bench-paths
 
 bench-peer: .venv/dev servers  ## Workload W beside ThingsBoard's gateway
 	$(BIN)/python -m tests.bench $(BENCH_ARGS)
+
+bench-corrections: .venv/dev servers  ## Curation, heartbeats under load, and the commands
+	$(BIN)/python -m tests.bench.corrections
 
 bench-paths: .venv/dev servers  ## Every path and profile
 	$(BIN)/python -m tests.bench.paths
@@ -30,6 +33,7 @@ wheel-check: .venv/dev  ## Build the wheel and run it from outside the checkout
 servers:
 	@tools/install mosquitto mosquitto mosquitto_passwd
 	@tools/install dbus dbus-daemon
+	@tools/install libfaketime faketime
 
 clean:
 	rm -rf .venv .tools build dist src/*.egg-info

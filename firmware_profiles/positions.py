@@ -15,11 +15,14 @@ def make_position(reading: Reading, decoded: Decoded, label: str) -> None:
         if type(values[name]) is str:  # firmware often prints them, to fix their decimals
             with suppress(ValueError):
                 values[name] = float(values[name])
-    if all(
+    if values["lat"] == values["lon"] == 0:
+        decoded.notes.append(f"{label} has no fix")
+    elif all(
         type(values[name]) in (int, float) and abs(values[name]) <= limit
         for name, limit in _LIMITS.items()
     ):
         reading.type = "position"
+        return
     else:
         decoded.problems.append(f"{label} has a lat or lon that is not a number in range")
-        del values["lat"], values["lon"]
+    del values["lat"], values["lon"]

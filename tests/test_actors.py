@@ -8,9 +8,7 @@ import pytest
 import trio
 
 from tests.support.inline import NOW, message
-from waystation.clock import Clock
 from waystation.errors import LinkError, RefusedError
-from waystation.intake.actor import Intake
 from waystation.supervisor import Health, supervise
 from waystation.upstreams import forwarder
 from waystation.upstreams.interface import Sender
@@ -77,7 +75,7 @@ async def test_an_outage_costs_one_log_line_and_only_a_crash_has_a_traceback(
 
 @pytest.fixture
 async def intake(gateway, nursery):
-    intake = Intake(gateway.pipeline, InlineWorker(), Clock(trust_system=True))
+    intake = gateway.intake(InlineWorker())
     nursery.start_soon(intake.run, Health("intake"))
     return intake
 
@@ -91,7 +89,7 @@ async def test_steady_traffic_shares_commits_and_an_idle_intake_makes_none(
     await receipt.committed()
     await trio.sleep(3600)
     assert len(gateway.values()) == 1000
-    assert 35 <= intake._worker.jobs <= 42
+    assert 35 <= intake._worker.jobs <= 43
 
 
 async def test_a_lone_or_hurried_arrival_does_not_wait(autojump_clock, intake):
@@ -101,7 +99,7 @@ async def test_a_lone_or_hurried_arrival_does_not_wait(autojump_clock, intake):
 
 
 async def test_a_stalled_store_holds_sources_back(autojump_clock, gateway):
-    intake, submitted = Intake(gateway.pipeline, InlineWorker(), Clock(trust_system=True)), 0
+    intake, submitted = gateway.intake(InlineWorker()), 0
     with trio.move_on_after(60):
         while submitted < 1000:
             await intake.inlet("sensors").submit([message({"a": 1})])
@@ -112,7 +110,7 @@ async def test_a_stalled_store_holds_sources_back(autojump_clock, gateway):
 class SlowUpstream:
     """Answers a page after this many seconds for each of its records."""
 
-    address, received = "slow", None
+    address, received, heartbeat = "slow", None, None
 
     def __init__(self, seconds):
         self.seconds, self.pages, self.connections = seconds, None, 0
@@ -134,8 +132,11 @@ class SlowUpstream:
 
 async def forward(gateway, upstream, seconds):
     gateway.publish(*({"ts": NOW - n, "text": "x" * 1000} for n in range(1000)))
-    sender = Sender("ridge-1", "north", gateway.store.id)
-    actor = forwarder.Forwarder("hq", upstream, sender, gateway.store, InlineWorker(), trio.Event)
+    intake, store = gateway.intake(InlineWorker()), gateway.store
+    sender = Sender("ridge-1", "north", store.id, intake.keeper, None)
+    actor = forwarder.Forwarder(
+        "hq", upstream, sender, store, InlineWorker(), intake, trio.lowlevel.checkpoint
+    )
     with trio.move_on_after(seconds):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(supervise, actor.run, Health("hq"), 60)

@@ -151,7 +151,7 @@ WALL = 1_783_000_000_000
 
 
 def stamp(uptime, wall=WALL, boot="first", trusted=False):
-    return Stamp(wall, ClockSpan(boot, wall - uptime, trusted))
+    return Stamp(wall, ClockSpan(boot, wall - uptime, "ntp" if trusted else None))
 
 
 @pytest.mark.parametrize(

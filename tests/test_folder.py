@@ -12,10 +12,8 @@ from tests.support import vectors
 from tests.support.inline import COLLAR, InlineGateway
 from tests.support.processes import wait_until, waystation
 from tests.support.vectors import needs_vectors
-from waystation.clock import Clock
 from waystation.config.gateway import read_profile
 from waystation.config.table import Table
-from waystation.intake.actor import Intake
 from waystation.store.worker import Worker
 from waystation.supervisor import Health
 from waystation.transports.logfile import scanning, taking
@@ -64,7 +62,7 @@ class Bench(InlineGateway):
 
     @asynccontextmanager
     async def running(self):
-        intake = Intake(self.pipeline, Worker(), Clock(True, self.store.events.clocks.latest()))
+        intake = self.intake(Worker())
         inlet = intake.inlet("stick")
         submit = inlet.submit
 

@@ -17,7 +17,7 @@ from tests.support.relay import Relay
 from waystation.errors import LinkError
 from waystation.transport import MAX_PAYLOAD
 from waystation.transports.mqtt.packets import PacketReader
-from waystation.transports.mqtt.subscriber import Window
+from waystation.transports.mqtt.queue import Lag, Window
 
 TOPIC = "devices/probe/telemetry"
 both_protocols = pytest.mark.parametrize("protocol", ['protocol = "5"', 'protocol = "3.1.1"'])
@@ -160,7 +160,7 @@ def test_tls_with_a_password_and_a_client_certificate(site, tmp_path, certificat
 def test_a_broker_without_mqtt_5_is_asked_again_in_3_1_1(site):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(30)
-        site.gateway(source("mqtt", f"mqtt://127.0.0.1:{listener.getsockname()[1]}")).start()
+        site.gateway(source("chirpstack", f"mqtt://127.0.0.1:{listener.getsockname()[1]}")).start()
         versions = []
         for _ in range(2):
             with listener.accept()[0] as link:
@@ -217,3 +217,39 @@ def test_steady_traffic_is_not_mistaken_for_a_full_window():
         hurried = [window.is_full_after(1, now=turn / 4) for _ in range(25)]
         window.acknowledged(25)
         assert not any(hurried[:-1])
+
+
+def test_messages_count_as_having_waited_until_the_broker_shows_room_to_spare():
+    window = Window()
+    lag = Lag(window, resumed=True, now=0)
+    for turn, released in enumerate((20, 20, 20, 3)):
+        lag.pinged(turn / 100)
+        assert lag.has_waited(turn / 100)
+        window.is_full_after(released, turn / 100)
+        lag.answered(turn / 100)
+        window.acknowledged(released)
+        lag.acknowledged(released, turn / 100)
+    assert not lag.has_waited(0.05)
+
+
+def test_falling_behind_while_connected_is_noticed_too():
+    window = Window()
+    lag = Lag(window, resumed=False, now=0)
+    waited = []
+    for second in range(8):
+        waited.append(lag.has_waited(second))
+        window.is_full_after(20, second)
+    assert waited == [False] * 5 + [True] * 3
+
+
+def test_a_slow_profile_does_not_delay_a_stop_or_lose_anything(site, broker):
+    codec = (
+        "function decodeUplink(i) { for (let n = 0; n < %d; n++); return {data: {n: i.bytes[0]}} }"
+    )
+    (site.folder / "slow.js").write_text(codec % 2_000_000)
+    settings = source("mqtt", broker.url, 'profile = "slow.js"\ntime_limit = "1s"')
+    gateway = site.gateway(settings).start("subscribed")
+    publish_all(broker.port, [(TOPIC, bytes([number % 250])) for number in range(1000)])
+    gateway.stop()
+    (site.folder / "slow.js").write_text(codec % 0)
+    assert numbers_in(gateway.start().wait_for_records(1000)) == sorted([*range(250)] * 4)

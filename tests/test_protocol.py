@@ -12,7 +12,7 @@ from trio_websocket import ConnectionClosed, serve_websocket
 
 from tests.support import collar
 from tests.support.inline import COLLAR
-from waystation.times import format_time
+from waystation.times import format_time, now
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -46,7 +46,7 @@ def records_of(group, sent_at, devices, shapes, site):
     columns = [column(each, count) for each in (device, key_time, ingested_at, *rest, *values)]
     for device, base, came, flags, mark, detail, revision, time, *row in zip(*columns, strict=True):
         base += sent_at
-        deliveries, _, device_time, _, _ = filled(detail or [], 0, [], [], 0, None, None)
+        deliveries, _, device_time, _, _ = filled(detail or [], 0, [], [], 0, None, None)[:5]
         key = f"{uid_of(devices[device], site)}-{shape['type'][0]}{base}"
         yield {
             "key": f"{key}-{mark:x}" if mark else key,
@@ -70,6 +70,9 @@ async def receive(records, request):
     try:
         while True:
             batch = msgpack.unpackb(stream.decompress(await link.get_message()))
+            if isinstance(batch, dict):
+                await link.send_message(msgpack.packb({"time": now()}))
+                continue
             through, sent_at, groups, more_devices, more_shapes, reset = filled(
                 batch, 3, [], [], False
             )

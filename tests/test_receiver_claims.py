@@ -140,13 +140,14 @@ def test_hardware_that_moves_to_another_device_takes_its_readings_there(gateway,
     ]
 
 
-def test_devices_that_come_to_share_a_hardware_id_are_one_from_then_on(tmp_path, gateway, receiver):
+def test_devices_that_come_to_share_a_hardware_id_become_one(tmp_path, gateway, receiver):
     gateway.restart("")
     with InlineGateway(tmp_path, "[devices.tag]", name="far", site="south") as far:
-        for ts, records in ((TS, 2), (TS + 1, 3)):
+        for ts, records in ((TS, 2), (TS + 1, 2)):
             for each, sender in ((gateway, EUI), (far, "tag")):
                 each.take(message({"ts": ts, "a": 1}, sender))
                 each.deliver(receiver)
+            receiver.correct()
             assert len(receiver.records()) == records
             far.restart('[devices.tag]\ndev_eui = "0011223344556677"')
 

@@ -12,7 +12,7 @@ from tests.support.serial_device import SerialDevice
 from waystation import times
 from waystation.clock import ClockSpan, Stamp
 from waystation.errors import LinkError, UserError
-from waystation.intake.pipeline import Batch
+from waystation.intake.batches import Batch
 from waystation.supervisor import Health, supervise
 from waystation.transports.satellite import mailbox
 from waystation.transports.satellite.allowance import Allowance
@@ -62,15 +62,18 @@ class Rig:
     async def submit(self, arrivals, *, hurry=True, remember=None):
         if arrivals and not self.disk_works:
             await trio.sleep_forever()
-        stamp = Stamp(self.now(), ClockSpan("boot", 0, True))
-        self.gateway.pipeline.commit([Batch("modem", stamp, arrivals, remember=remember)])
+        stamp = Stamp(self.now(), ClockSpan("boot", 0, "ntp"))
+        self.gateway.pipeline.commit([Batch("modem", stamp, arrivals, remember=remember or {})])
         return self
 
     async def committed(self):
         await trio.lowlevel.checkpoint()
 
     async def remember(self, key, value):
-        await self.submit([], remember=(key, value))
+        await self.submit([], remember={key: value})
+
+    def tell_time(self, at, voucher, within):
+        self.told = at, voucher
 
     async def recall(self, key):
         return self.gateway.pipeline.recall("modem", key)

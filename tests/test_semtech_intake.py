@@ -11,7 +11,7 @@ from tests.support.lorawan import frame, keys, push, tts_uplink
 from tests.support.vectors import needs_vectors
 from waystation.clock import ClockSpan, Stamp
 from waystation.errors import UserError
-from waystation.intake.pipeline import Batch
+from waystation.intake.batches import Batch
 from waystation.times import DAY, HOUR, MINUTE, SECOND, format_time
 from waystation.transports.lorawan import chirpstack, counters, datagrams, keyring, phy, tts
 

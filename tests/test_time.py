@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.support.inline import NOW, message
-from waystation import clock, times
+from waystation import times
 from waystation.times import DAY, HOUR, MINUTE, format_time
 
 
@@ -146,21 +146,6 @@ def test_a_gateway_that_boots_in_1970_says_so_and_condemns_nothing(gateway, rece
     assert [(r["valid"], r["flags"]) for r in receiver.records()] == [
         (True, ["unsynced_clock"])
     ] * 2
-
-
-def test_trust_outlasts_the_kernels_memory_and_a_restart_but_not_a_step(monkeypatch):
-    monkeypatch.setattr(clock, "kernel_is_synchronised", lambda: True)
-    trusted = clock.Clock(trust_system=False).stamp().span
-    monkeypatch.setattr(clock, "kernel_is_synchronised", lambda: False)
-    assert not clock.Clock(trust_system=False).stamp().span.trusted
-    restarted = clock.Clock(trust_system=False, last_span=trusted)
-    assert restarted.stamp().span == trusted and trusted.trusted
-
-    real_now = times.now
-    monkeypatch.setattr(times, "now", lambda: real_now() + HOUR)
-    stepped = restarted.stamp().span
-    assert not stepped.trusted
-    assert stepped.offset - trusted.offset == pytest.approx(HOUR, abs=100)
 
 
 def test_a_naive_datetime_raises():

@@ -132,10 +132,7 @@ class CsvProfile(Profile):
                 return decoded
 
         reading = Reading("measurement", self._read_values(layout, cells, decoded.problems))
-        if reading.values.get("lat") == reading.values.get("lon") == 0:
-            del reading.values["lat"], reading.values["lon"]
-            decoded.notes.append("the row has no fix")
-        elif "lat" in reading.values and "lon" in reading.values:
+        if "lat" in reading.values and "lon" in reading.values:
             make_position(reading, decoded, "the row")
         if not reading.values:
             decoded.notes.append("the row has no values")

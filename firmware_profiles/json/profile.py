@@ -9,10 +9,11 @@ from waystation.config.table import Table
 from waystation.firmware_profiles.json.timestamps import NANOSECONDS_PER, read_time
 from waystation.firmware_profiles.positions import make_position
 from waystation.model import Path
-from waystation.profile import COUNTER_WINDOW, Decoded, Frame, Profile, Reading
+from waystation.profile import COUNTER_WINDOW, Decoded, Frame, Heartbeat, Profile, Reading
 from waystation.times import DAY, YEAR_2000
 
 MAX_ELEMENTS: Final = 20_000
+_LONGEST_HEARTBEAT: Final = 64
 _ENVELOPE_KEYS: Final = frozenset({"ts", "id", "sent_ts", "true_ts"})
 
 # Unlike faster parsers it takes NaN, so that one failed sensor does not cost the whole message.
@@ -32,6 +33,22 @@ class JsonProfile(Profile):
         body = {"ts": time * 10**6 // NANOSECONDS_PER[self.unit], "values": values}
         payload = json.dumps(body, separators=(",", ":")).encode()
         return Frame(payload, path, 1 if path == "lorawan" else None, time)
+
+    def heartbeat(self, frame: Frame) -> Heartbeat | None:
+        if len(frame.payload) > _LONGEST_HEARTBEAT or b"," in frame.payload:
+            return None
+        try:
+            document = _parse(frame.payload.decode())
+        except ValueError:
+            return None
+        if type(document) is not dict or document.keys() - {"ts"}:
+            return None
+        return Heartbeat(self._read_clock(document.get("ts")))
+
+    def _read_clock(self, stated: object) -> int | None:
+        """A clock that counts from boot will do, but not one in the wrong unit."""
+        time, fault = read_time(stated, self.unit, self.zone)
+        return None if fault else time
 
     def decode(self, frame: Frame) -> Decoded:
         payload = frame.payload
@@ -64,25 +81,28 @@ class JsonProfile(Profile):
             decoded.problems.append(f'{label} has "values" that are not an object')
             return
         stated, exact, own_id = element.pop("ts", None), element.get("true_ts"), element.get("id")
+        sent = element.get("sent_ts")
         if element:
             values = {name: v for name, v in element.items() if name not in _ENVELOPE_KEYS} | values
         if None in values.values():
             values = {name: value for name, value in values.items() if value is not None}
 
-        reading = Reading("measurement", values)
+        reading, had_values = Reading("measurement", values), bool(values)
         if "lat" in values and "lon" in values:
             make_position(reading, decoded, label)
         if not values:
-            decoded.problems.append(f"{label} has no values")
+            (decoded.notes if had_values else decoded.problems).append(f"{label} has no values")
             return
         if stated is not None:
             reading.time, reading.bad_time = read_time(stated, self.unit, self.zone)
+        if sent is not None:
+            reading.sent_time = self._read_clock(sent)
         if exact is not None:
             true_time, fault = read_time(exact, self.unit, self.zone)
             # Without a fix, devices send 0.
             reading.true_time = true_time if (true_time or 0) >= YEAR_2000 else None
             if fault:
-                decoded.problems.append(f"{label} has a bad true_ts: {fault}")
+                decoded.problems.append(f"{label} has a true_ts that is no time")
         if own_id is None and reading.bad_time:
             own_id = stated  # it is no date, but a repeat still repeats it
         if own_id is not None and self.id_window != 0:

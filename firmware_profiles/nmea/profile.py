@@ -4,6 +4,7 @@ import math
 import re
 from datetime import UTC, datetime
 from itertools import groupby
+from types import MappingProxyType
 from typing import Final
 
 from waystation.config.table import Table
@@ -11,7 +12,7 @@ from waystation.firmware_profiles.nmea import sentences
 from waystation.firmware_profiles.nmea.sentences import LENT, Sentence
 from waystation.model import Path, Values
 from waystation.profile import Decoded, Frame, Profile, Reading
-from waystation.times import DAY, YEAR_2000
+from waystation.times import DAY, MINUTE, YEAR_2000
 
 ROLL_OVER: Final = 1024 * 7 * DAY
 _YEAR: Final = 365 * DAY
@@ -23,6 +24,8 @@ _LINE: Final = re.compile(rb"(?:%s)?[^\r\n][^$\r\n]*" % LENT)
 class Nmea(Profile):
     binary = False
     framing = "nmea"
+    tells_time = True
+    stale_after = MappingProxyType({"default": 10 * MINUTE})
 
     def __init__(self, not_before: int | None) -> None:
         self._not_before = not_before

@@ -3,12 +3,17 @@
 from itertools import pairwise
 from typing import Final, NamedTuple
 
+from msgspec.structs import replace
+
 from waystation.model import Path, RecordType, Twin, Values, digest
 from waystation.profile import RECEIVED, Decoded, Reading
-from waystation.times import SECOND
+from waystation.times import DAY, SECOND
 
 LIVE: Final = 0
 STORED: Final = 1
+STORED_TRULY: Final = 2
+# A fix is stored up to 9 s after it is taken, and the receiver may stay on for 15 s more.
+_LONGEST_DELAY: Final = 30 * SECOND
 _NEVER: Final = -1
 
 
@@ -29,13 +34,15 @@ class Windows(NamedTuple):
 
 
 class FrameReader:
-    __slots__ = ("_stored_times", "_windows", "decoded", "path", "store_time")
+    __slots__ = ("_stored_times", "_windows", "decoded", "leads", "path", "store_time")
 
     def __init__(self, path: Path, windows: Windows) -> None:
         self.path = path
         self.decoded = Decoded()
         # Of the record being read. A live message has none.
         self.store_time: int | None = None
+        # For each good fix in a stream: its store time, and that time's lead on GNSS.
+        self.leads: list[tuple[int, int]] = []
         self._windows = windows
         self._stored_times: dict[int, list[tuple[int, Reading]]] = {}
 
@@ -61,3 +68,19 @@ class FrameReader:
                 windows[later] = windows[later].under_half(later - earlier)
             for time, reading in repeats:
                 reading.twins = (Twin(signature, STORED, time, *windows[time]),)
+
+    def take_off_lead(self) -> None:
+        """The clock is only set forwards, so it can stay ahead. A fix shows by how much."""
+        if all(lead <= _LONGEST_DELAY for _, lead in self.leads):
+            return
+        for reading in self.decoded.readings:
+            if (time := reading.time) is None or reading.true_time is not None:
+                continue
+            distance, lead = min((abs(stored - time), lead) for stored, lead in self.leads)
+            if distance < DAY and lead > _LONGEST_DELAY:
+                reading.skew = -lead
+                if reading.type != "position":  # so that its live copy finds it
+                    reading.twins += tuple(
+                        replace(twin, form=STORED_TRULY, time=twin.time - lead)
+                        for twin in reading.twins
+                    )

@@ -61,6 +61,8 @@ def full_fix(frame: FrameReader, port: int, data: bytes) -> None:
         twins: tuple[Twin, ...] = (Twin(place, _FULL, time, _WINDOW),)
         if frame.store_time is not None:
             twins += (Twin(place + _ON_DEVICE_CLOCK, _FULL, frame.store_time, _WINDOW),)
+            if time >= YEAR_2000:
+                frame.leads.append((frame.store_time, frame.store_time - time))
         elif frame.path == "lorawan":
             twins += (Twin(place + _ON_ARRIVAL, _FULL, RECEIVED, _WINDOW),)
         true_time = time if time >= YEAR_2000 else None

@@ -7,13 +7,26 @@ from waystation.firmware_profiles.opencollar.samples import sample
 from waystation.firmware_profiles.opencollar.status import COMPANY_ID, advertisement
 from waystation.firmware_profiles.opencollar.stream import read_stream
 from waystation.model import Path
-from waystation.profile import Decoded, Frame, Profile
+from waystation.profile import Decoded, Frame, Heartbeat, Profile
 from waystation.times import HOUR, SECOND
+
+_STATUS_PORT = 4
+_CLOCK_PORT = 18
 
 
 class OpenCollar(Profile):
     def __init__(self, report_interval: int) -> None:
         self._windows = Windows().under_half(report_interval)
+        self.stale_after = {"default": max(3 * report_interval, 6 * HOUR)}
+
+    def heartbeat(self, frame: Frame) -> Heartbeat | None:
+        """A live status says that it is here, and port 18 what its clock reads."""
+        port, message = frame.port, frame.payload
+        if port is None and message and frame.path != "satellite":
+            port, message = message[0], message[1:]
+        if port == _CLOCK_PORT and len(message) == 6 and message.startswith(b"\x97\x04"):
+            return Heartbeat(int.from_bytes(message[2:], "little") * SECOND)
+        return Heartbeat(is_data_too=True) if port == _STATUS_PORT else None
 
     def sample(self, path: Path, time: int) -> Frame:
         return sample(path, time)

@@ -45,6 +45,7 @@ def read_stream(frame: FrameReader, stream: bytes) -> None:
         store_times.append(store_time)
         start = end
     frame.separate_repeats()
+    frame.take_off_lead()
 
     if damage:
         unread = f"{size - start} of {size} bytes are unread"

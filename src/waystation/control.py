@@ -1,4 +1,4 @@
-"""The socket through which commands reach a running gateway. It lies in the private data folder.
+"""The socket through which commands reach a running daemon. It lies beside the store, as private.
 
 Each message is msgpack behind a four-byte length, and each request gets one answer.
 """
@@ -14,10 +14,12 @@ import msgspec
 import trio
 from msgspec import Struct
 
+from waystation.clock import Stamp
 from waystation.errors import LinkError, UserError, describe
 from waystation.intake.redecoding import Redecoding
 from waystation.store.gateway import Progress
 from waystation.supervisor import ActorStatus, Health
+from waystation.timekeeping.correcting import Curation
 from waystation.transport import Arrival
 
 T = TypeVar("T")
@@ -34,7 +36,26 @@ class AskStatus(Struct, tag=True):
 class LiveStatus(Struct):
     actors: dict[str, ActorStatus]
     progress: dict[str, Progress]
-    clock_trusted: bool
+    stamp: Stamp
+
+
+class AskLiveness(Struct, tag=True):
+    pass
+
+
+class Vouch(Struct, tag=True):
+    at: int
+
+
+class Curate(Struct, tag=True):
+    """Answered with its number, while the records still follow."""
+
+    curation: Curation
+
+
+class Undo(Struct, tag=True):
+    number: int
+    at: int
 
 
 class ReloadDevices(Struct, tag=True):
@@ -55,7 +76,9 @@ class Redecode(Struct, tag=True):
     run: Redecoding
 
 
-Request: TypeAlias = AskStatus | ReloadDevices | Import | Redecode
+Request: TypeAlias = (
+    AskStatus | AskLiveness | ReloadDevices | Import | Redecode | Vouch | Curate | Undo
+)
 
 
 class _Answer(Struct):
@@ -64,11 +87,11 @@ class _Answer(Struct):
 
 
 @contextmanager
-def _address(data_dir: Path) -> Iterator[str]:
+def _address(store: Path) -> Iterator[str]:
     """By way of a descriptor, as a socket's path may be only 107 bytes long."""
-    folder = os.open(data_dir, os.O_PATH)
+    folder = os.open(store.parent, os.O_PATH)
     try:
-        yield f"/proc/self/fd/{folder}/control.sock"
+        yield f"/proc/self/fd/{folder}/{store.stem[-64:]}.sock"
     finally:
         os.close(folder)
 
@@ -89,19 +112,19 @@ class Client:
                 body = file.read(int.from_bytes(file.read(4)))
             answer = msgspec.msgpack.decode(body, type=_Answer)
         except (OSError, msgspec.DecodeError):
-            raise UserError("The gateway stopped answering. See its log, and try again.") from None
+            raise UserError("The daemon stopped answering. See its log, and try again.") from None
         if answer.error is not None:
             raise UserError(answer.error)
         return msgspec.msgpack.decode(answer.result, type=kind)
 
 
 @contextmanager
-def connect(data_dir: Path) -> Iterator[Client | None]:
-    """None if no gateway is running."""
+def connect(store: Path) -> Iterator[Client | None]:
+    """None if no daemon is running."""
     with socket.socket(socket.AF_UNIX) as link:
         link.settimeout(_TIMEOUT)
         try:
-            with _address(data_dir) as address:
+            with _address(store) as address:
                 link.connect(address)
         except OSError:
             client = None
@@ -111,7 +134,7 @@ def connect(data_dir: Path) -> Iterator[Client | None]:
 
 
 async def serve(
-    data_dir: Path, answer: Callable[[Request], Awaitable[object]], health: Health
+    store: Path, answer: Callable[[Request], Awaitable[object]], health: Health
 ) -> None:
     """Only the holder of the store's lock may call this."""
     clients = trio.CapacityLimiter(_MAX_CLIENTS)
@@ -124,16 +147,20 @@ async def serve(
 
     with trio.socket.socket(socket.AF_UNIX) as listener:
         try:
-            with _address(data_dir) as address:
+            with _address(store) as address:
                 with suppress(FileNotFoundError):
                     os.unlink(address)  # noqa: PTH108
                 await listener.bind(address)
                 os.chmod(address, 0o600)  # noqa: PTH101
             listener.listen()
         except OSError as error:
-            raise LinkError(f"cannot listen in {data_dir}: {describe(error)}") from None
+            raise LinkError(f"cannot listen beside {store}: {describe(error)}") from None
         health.up("ready for commands")
-        await trio.serve_listeners(converse, [trio.SocketListener(listener)])
+        try:
+            await trio.serve_listeners(converse, [trio.SocketListener(listener)])
+        finally:
+            with suppress(OSError), _address(store) as address:
+                os.unlink(address)  # noqa: PTH108
 
 
 async def _answer(request: Request, answer: Callable[[Request], Awaitable[object]]) -> object:

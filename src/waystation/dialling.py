@@ -8,8 +8,10 @@ from typing import Final
 
 import trio
 
+from waystation import clock
 from waystation.config.network import Endpoint
 from waystation.errors import LinkError, RefusedError, describe, leaves
+from waystation.times import DAY
 
 CONNECT_TIMEOUT: Final = 30.0
 _BROKEN: Final = (OSError, trio.BrokenResourceError, trio.ClosedResourceError)
@@ -54,7 +56,24 @@ async def _secure(tcp: trio.abc.Stream, to: Endpoint, tls: ssl.SSLContext) -> tr
         if isinstance(cause, ssl.SSLCertVerificationError):
             raise RefusedError(
                 f"the certificate of {to} is not accepted ({cause.verify_message}): "
-                "check ca_file, the host name and this machine's date"
+                "check ca_file and the host name"
             ) from None
         raise LinkError(f"TLS with {to} failed: {describe(error)}") from None
+    if tls.verify_mode != ssl.CERT_NONE and (fault := _date_fault(stream)):
+        raise RefusedError(f"the certificate of {to} is not accepted ({fault})")
     return stream
+
+
+def _date_fault(stream: trio.SSLStream[trio.abc.Stream]) -> str | None:
+    """A wrong clock must not lock us out, so in doubt we ask only what we know to be past."""
+    ours = clock.current.get() or clock.Clock(trust_system=True)
+    stamp = ours.stamp()
+    now = stamp.at if stamp.span.trusted else ours.floor
+    # The standard library names this chain only from Python 3.13, and there without its dates.
+    for certificate in stream._ssl_object._sslobj.get_verified_chain():  # type: ignore[attr-defined]
+        dates = certificate.get_info()
+        if ssl.cert_time_to_seconds(dates["notAfter"]) * 1000 < now:
+            return f"it expired on {dates['notAfter']}; renew it, or see waystation clock"
+        if stamp.span.trusted and ssl.cert_time_to_seconds(dates["notBefore"]) * 1000 > now + DAY:
+            return f"it is valid only from {dates['notBefore']}; see waystation clock"
+    return None

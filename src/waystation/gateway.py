@@ -1,6 +1,7 @@
 """`waystation run`: wires the actors together."""
 
 import logging
+import shutil
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -8,47 +9,71 @@ from typing import Final
 
 import trio
 
-from waystation import control, service
-from waystation.clock import Clock
+from waystation import clock, control, curating, service
 from waystation.config.files import ConfigFile
-from waystation.config.gateway import IMPORT_SOURCE, GatewayConfig, load
+from waystation.config.gateway import HEARTBEAT_SOURCE, IMPORT_SOURCE, GatewayConfig, load
 from waystation.errors import LinkError, UserError
 from waystation.intake.actor import Intake
 from waystation.intake.pipeline import Pipeline
+from waystation.intake.sorting import Sorter
+from waystation.liveness.monitor import Monitor
 from waystation.store import database, schema
 from waystation.store.gateway import GatewayStore
 from waystation.store.worker import Worker
 from waystation.supervisor import Actor, Health, supervise
+from waystation.timekeeping.corrector import Corrector
+from waystation.transport import Source
+from waystation.transports.heartbeat.formats import among_data
 from waystation.upstreams.forwarder import Forwarder
-from waystation.upstreams.interface import Sender
+from waystation.upstreams.interface import Pulse, Sender
 
 log = logging.getLogger(__name__)
 
 # The longest waits between attempts. A deaf source loses readings; a waiting upstream does not.
 LOCAL_RETRY: Final = 4.0
 UPSTREAM_RETRY: Final = 60.0
-_STOP_TIMEOUT: Final = 2.0
+_STOP_TIMEOUT: Final = 2.5
 
 
 def run(config: GatewayConfig) -> None:
     with database.writer(config.store_path, schema.GATEWAY) as connection:
-        service.run(Gateway(config, GatewayStore(connection)).serve)
+        service.run(partial(_serve, config, GatewayStore(connection)))
+
+
+async def _serve(
+    config: GatewayConfig, store: GatewayStore, task_status: trio.TaskStatus[None]
+) -> None:
+    await Gateway(config, store).serve(task_status)
 
 
 class Gateway:
     def __init__(self, config: GatewayConfig, store: GatewayStore) -> None:
         self._config = config
-        self._health: list[Health] = []
-        worker = Worker()
-        clock = Clock(config.clock.trust_system, store.events.clocks.latest())
-        self._intake = intake = Intake(Pipeline(store, config), worker, clock)
-        sender = Sender(config.id, config.site, store.id)
+        self._store = store
+        self._worker = worker = Worker()
+        self._sources = _with_heartbeat_channels(config.sources)
+        ears = {name: Health(f"sources.{name}") for name in self._sources}
+        self._health = {health.name: health for health in ears.values()}
+
+        self._clock = store.clock(config.trust_system)
+        clock.current.set(self._clock)
+        self._monitor = monitor = Monitor(config, self._clock, ears)
+        monitor.restore(store.memory(HEARTBEAT_SOURCE).items())
+        for ear in ears.values():
+            ear.on_change = monitor.ear_changed
+        sorter = Sorter(config, among_data, monitor.watched)
+        pipeline = Pipeline(store, config, sorter)
+        self._intake = intake = Intake(pipeline, worker, self._clock, monitor, sorter)
+        self._corrector = Corrector(store, worker, config.time_rules, intake.announce_commit)
+        intake.after_commit = self._corrector.look_for_work
+
+        sender = Sender(config.id, config.site, store.id, intake.keeper, self._pulse)
         self._forwarders = [
-            Forwarder(name, upstream, sender, store, worker, lambda: intake.next_commit)
+            Forwarder(name, upstream, sender, store, worker, intake, self._corrector.finished)
             for name, upstream in config.upstreams.items()
         ]
 
-    async def serve(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+    async def serve(self, task_status: trio.TaskStatus[None]) -> None:
         log.info("gateway %s keeps its store in %s", self._config.id, self._config.data_dir)
         # The intake outlives the sources, to commit what they hand over as they stop.
         intake_scope = trio.CancelScope(shield=True)
@@ -60,47 +85,89 @@ class Gateway:
                     task_status.started()
             finally:
                 with trio.move_on_after(_STOP_TIMEOUT, shield=True), suppress(LinkError):
-                    await self._intake.flush()
+                    self._monitor.stop_listening()
+                    await self._monitor.save(self._intake)
+                    await self._intake.finish()
                     for forwarder in self._forwarders:
                         await forwarder.save()
                 intake_scope.cancel()
 
     async def _run_intake(self, scope: trio.CancelScope) -> None:
         with scope:
-            await self._supervise("intake", self._intake.run, LOCAL_RETRY)
+            health = self._health["intake"] = Health("intake")
+            await supervise(self._intake.run, health, LOCAL_RETRY)
 
     def _start_actors(self, nursery: trio.Nursery) -> None:
-        def start(name: str, run: Actor, longest_delay: float) -> None:
-            nursery.start_soon(self._supervise, name, run, longest_delay)
+        def start(name: str, run: Actor, longest_delay: float = LOCAL_RETRY) -> None:
+            health = self._health.setdefault(name, Health(name))
+            nursery.start_soon(supervise, run, health, longest_delay)
 
-        # It also commits the configured devices' names, before any is sent upstream.
-        nursery.start_soon(supervise, self._review_inbox, Health("inbox"), LOCAL_RETRY)
-        start("control", partial(control.serve, self._config.data_dir, self._answer), LOCAL_RETRY)
-        for name, source in self._config.sources.items():
-            start(f"sources.{name}", partial(source.run, self._intake.inlet(name)), LOCAL_RETRY)
+        def assist(name: str, run: Actor) -> None:
+            nursery.start_soon(supervise, run, Health(name), UPSTREAM_RETRY)
+
+        intake = self._intake
+        assist("inbox", self._review_inbox)
+        assist("heartbeat", partial(self._monitor.keep_saving, intake))
+        start("heartbeat", self._monitor.run)
+        start("clock", intake.keeper.run)
+        start("corrections", self._corrector.run)
+        start("control", partial(control.serve, self._config.store_path, self._answer))
+        for name, source in self._sources.items():
+            start(f"sources.{name}", partial(source.run, intake.inlet(name)))
         for forwarder in self._forwarders:
             start(f"upstreams.{forwarder.name}", forwarder.run, UPSTREAM_RETRY)
-            saver = Health(f"upstreams.{forwarder.name}")
-            nursery.start_soon(supervise, forwarder.keep_saving, saver, UPSTREAM_RETRY)
+            assist(f"upstreams.{forwarder.name}", forwarder.keep_saving)
 
-    async def _supervise(self, name: str, run: Actor, longest_delay: float) -> None:
-        self._health.append(health := Health(name))
-        await supervise(run, health, longest_delay)
+    async def _review_inbox(self, health: Health) -> None:
+        await self._intake.review_inbox()
+        await trio.sleep_forever()
+
+    async def _pulse(self, delivered: int) -> Pulse:
+        def measure() -> tuple[int, int | None, int, int]:
+            store = self._store
+            oldest = store.records.changes(delivered, 1, 1)
+            return (
+                store.records.head() - delivered,
+                oldest[0].deliveries[-1].ingested_at if oldest else None,
+                store.events.count_problems(),
+                store.inbox.count_dropped(),
+            )
+
+        stamp = self._clock.stamp()
+        states = {name: health.status.state for name, health in self._health.items()}
+        return Pulse(
+            stamp.at,
+            stamp.span.voucher,
+            *await self._worker.run(measure),
+            disk_free_mb=shutil.disk_usage(self._config.data_dir).free // 10**6,
+            failing={name: state for name, state in states.items() if state in ("down", "crashed")},
+        )
 
     async def _answer(self, request: control.Request) -> object:
-        if isinstance(request, control.AskStatus):
-            return control.LiveStatus(
-                {health.name: health.status for health in self._health},
-                {forwarder.name: forwarder.progress for forwarder in self._forwarders},
-                self._intake.clock.stamp().span.trusted,
-            )
-        if isinstance(request, control.ReloadDevices):
-            await self._reload_devices(Path(request.config))
-            return None
-        if isinstance(request, control.Redecode):
-            return await self._intake.redecode(request.run)
-        submission = await self._intake.inlet(IMPORT_SOURCE).submit(request.arrivals, hurry=True)
-        return await submission.committed()
+        intake = self._intake
+        match request:
+            case control.AskStatus():
+                return control.LiveStatus(
+                    {name: health.status for name, health in self._health.items()},
+                    {forwarder.name: forwarder.progress for forwarder in self._forwarders},
+                    self._clock.stamp(),
+                )
+            case control.AskLiveness():
+                return self._monitor.sightings()
+            case control.ReloadDevices():
+                await self._reload_devices(Path(request.config))
+            case control.Redecode():
+                return await intake.redecode(request.run)
+            case control.Import():
+                submission = await intake.inlet(IMPORT_SOURCE).submit(request.arrivals, hurry=True)
+                return await submission.committed()
+            case control.Vouch():
+                await intake.keeper.vouch(request.at, "operator")
+            case control.Curate() | control.Undo():
+                number = await self._worker.run(curating.carry_out, self._store, request)
+                self._corrector.look_for_work()
+                return number
+        return None
 
     async def _reload_devices(self, path: Path) -> None:
         ours = self._config.path
@@ -109,6 +176,9 @@ class Gateway:
         config = await trio.to_thread.run_sync(lambda: load(ConfigFile(ours), links=True))
         await self._intake.configure(config)
 
-    async def _review_inbox(self, health: Health) -> None:
-        await self._intake.review_inbox()
-        await trio.sleep_forever()
+
+def _with_heartbeat_channels(sources: dict[str, Source]) -> dict[str, Source]:
+    channels = {
+        f"{name}.heartbeats": getattr(each, "heartbeats", None) for name, each in sources.items()
+    }
+    return sources | {name: channel for name, channel in channels.items() if channel}

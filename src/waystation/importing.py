@@ -9,7 +9,7 @@ from waystation import identity, plugins
 from waystation.config.gateway import GatewayConfig
 from waystation.config.table import suggest
 from waystation.errors import UserError
-from waystation.intake.pipeline import Tally
+from waystation.intake.batches import Tally
 from waystation.model import digest
 from waystation.profile import Profile
 from waystation.store import database, schema

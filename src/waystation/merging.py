@@ -12,6 +12,7 @@ from waystation.model import (
     TIME_FLAGS,
     TIME_SOURCES,
     TOO_OLD,
+    UNSYNCED_CLOCK,
     Delivery,
     Record,
     Twin,
@@ -103,11 +104,17 @@ def _time_rank(record: Record) -> tuple[int, ...]:
     Of two receive times the earlier is nearer the reading. Of two device times, either would do.
     """
     if record.time is None:
-        return -1, 0
-    tie_break = -record.time if record.device_time is None else record.time
+        return (-1,)
+    source = record.basis.source if record.basis else record.time_source
+    if record.skew is not None and not record.flags & UNSYNCED_CLOCK:
+        source = "derived"  # a clock that was measured and found right is as good
+    # A resent message may carry its old sent_ts, so of two measurements the first stands.
+    tie_break = (
+        0 if source == "derived" else record.time * (-1 if record.device_time is None else 1)
+    )
     # One early arrival proves a clock ahead, and one timely arrival that it was not too old.
     verdict = bool(record.flags & CLOCK_AHEAD) - bool(record.flags & TOO_OLD)
-    return TIME_SOURCES.index(record.time_source), tie_break, verdict
+    return record.time_source == "curated", TIME_SOURCES.index(source), tie_break, verdict
 
 
 def _improve_time(record: Record, copy: Record) -> bool:
@@ -117,6 +124,7 @@ def _improve_time(record: Record, copy: Record) -> bool:
     record.device_time, record.reason = copy.device_time, copy.reason
     record.flags = record.flags & ~TIME_FLAGS | copy.flags & TIME_FLAGS
     record.project, record.entity = copy.project, copy.entity
+    record.skew, record.uncurated, record.basis = copy.skew, copy.uncurated, copy.basis
     return True
 
 

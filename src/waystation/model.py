@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-RecordType: TypeAlias = Literal["measurement", "position", "state", "event"]
+# A change of liveness is kept like a record, but is listed and counted as none.
+RecordType: TypeAlias = Literal["measurement", "position", "state", "event", "liveness"]
 # From the least to the most trustworthy.
 TimeSource: TypeAlias = Literal["gateway", "network", "device", "derived", "true", "curated"]
 Path: TypeAlias = Literal["lorawan", "ble", "serial", "satellite", "file", "mqtt"]
@@ -39,6 +40,7 @@ TOO_OLD: Final = 4
 CONFLICT: Final = 8
 RETRACTED: Final = 16
 UNSYNCED_CLOCK: Final = 32
+QUEUED: Final = 64
 FLAG_NAMES: Final = {
     CLOCK_AHEAD: "clock_ahead",
     BAD_TS: "bad_ts",
@@ -46,8 +48,9 @@ FLAG_NAMES: Final = {
     CONFLICT: "conflict",
     RETRACTED: "retracted",
     UNSYNCED_CLOCK: "unsynced_clock",
+    QUEUED: "queued",
 }
-TIME_FLAGS: Final = CLOCK_AHEAD | BAD_TS | TOO_OLD | UNSYNCED_CLOCK
+TIME_FLAGS: Final = CLOCK_AHEAD | BAD_TS | TOO_OLD | UNSYNCED_CLOCK | QUEUED
 INVALID: Final = CLOCK_AHEAD | BAD_TS | TOO_OLD | CONFLICT | RETRACTED
 
 _canonical = msgspec.msgpack.Encoder(order="sorted").encode
@@ -87,6 +90,18 @@ class Delivery(Struct, gc=False):
     last_seen_at: int | None = None
 
 
+class Basis(Struct, array_like=True, frozen=True, gc=False):
+    """What a record said before the corrections of the store that holds it."""
+
+    time: int | None
+    source: TimeSource
+    flags: int
+    reason: str | None
+    project: str | None
+    entity: str | None
+    uncurated: int | None
+
+
 class Record(Struct, gc=False):
     device: int
     type: RecordType
@@ -105,6 +120,9 @@ class Record(Struct, gc=False):
     revision: int = 1
     project: str | None = None
     entity: str | None = None
+    skew: int | None = None  # what the device's clock lacked, as measured against the gateway's
+    uncurated: int | None = None  # its time before any curation
+    basis: Basis | None = None
     id: int = 0  # its place in the change sequence of the store that holds it, when new
     changed: int | None = None  # its place since its latest change
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeAlias
 
 from msgspec import Meta, Struct
 
-from waystation.model import Delivery, Path, Record, RecordType, TimeSource, Twin
+from waystation.model import Basis, Delivery, Path, Record, RecordType, TimeSource, Twin
 from waystation.times import EARLIEST, LATEST
 
 _SPAN = LATEST - EARLIEST
@@ -50,6 +50,9 @@ class Detail(Struct, array_like=True, omit_defaults=True, gc=False):
     device_time: Offset = 0
     reason: str | None = None
     precision: dict[str, Annotated[int, Meta(ge=-30, le=30)]] | None = None
+    skew: Offset | None = None
+    uncurated: Offset | None = None
+    basis: Basis | None = None  # it means nothing to another store
 
 
 class Row(Struct, array_like=True, gc=False):
@@ -124,6 +127,8 @@ def unpack(row: Row) -> Record:
         )
         record.device_time = _add(record.device_time, detail.device_time)
         record.reason, record.precision = detail.reason, detail.precision
+        record.skew, record.basis = detail.skew, detail.basis
+        record.uncurated = _add(detail.uncurated, base)
     return record
 
 
@@ -131,7 +136,8 @@ def _detail(record: Record) -> Detail | None:
     first, base = record.deliveries[0], record.key_time
     one_plain = len(record.deliveries) == 1 and first.path_time is None and first.count == 1
     device_time = 0 if record.device_time is None else record.device_time - base
-    if one_plain and not (record.twins or device_time or record.reason or record.precision):
+    has_more = record.twins or device_time or record.reason or record.precision or record.basis
+    if one_plain and not has_more and record.skew is None and record.uncurated is None:
         return None
     return Detail(
         [] if one_plain else [_pack_delivery(delivery, base) for delivery in record.deliveries],
@@ -139,6 +145,9 @@ def _detail(record: Record) -> Detail | None:
         device_time,
         record.reason,
         dict(record.precision) if record.precision else None,
+        record.skew,
+        _add(record.uncurated, -base),
+        record.basis,
     )
 
 

@@ -7,6 +7,8 @@ that takes the file's path and the table.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Final
 
 from msgspec import Struct, field
@@ -49,6 +51,15 @@ class Reading(Struct, gc=False):
     id_window: int = 0
     precision: Precision | None = None
     twins: tuple[Twin, ...] = ()
+    # The device's clock when it sent the frame, which on a live path measures that clock.
+    sent_time: int | None = None
+    # What the device's clock lacked, if the frame itself shows that.
+    skew: int | None = None
+
+
+class Heartbeat(Struct, frozen=True, gc=False):
+    time: int | None = None  # the device's clock
+    is_data_too: bool = False
 
 
 class Decoded(Struct, gc=False):
@@ -72,10 +83,18 @@ class Profile(ABC):
     binary = True
     # How its frames are told apart in a file, and on a serial port that does not say otherwise.
     framing = "line"
+    # Whether, on a serial port, its exact times are the present: those of a GNSS receiver.
+    tells_time = False
+    # How long each field stays current, and under "default" all others.
+    stale_after: Mapping[str, int] = MappingProxyType({})
 
     @abstractmethod
     def decode(self, frame: Frame) -> Decoded:
         """The same frame always gives the same result. Bad input is a result, not an exception."""
+
+    def heartbeat(self, frame: Frame) -> Heartbeat | None:
+        """The heartbeat that a frame is. It is asked before the frame is queued, so be quick."""
+        return None
 
     def sample(self, path: Path, time: int) -> Frame | None:
         """For simulators: a made-up frame with one reading, which depends only on the time."""

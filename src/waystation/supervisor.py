@@ -1,6 +1,7 @@
 """Keeps each actor running, whatever happens to the others."""
 
 import logging
+import math
 import random
 from collections.abc import Awaitable, Callable
 from typing import Final, NoReturn, TypeAlias
@@ -34,6 +35,17 @@ class Health:
         self.name = name
         self.status = ActorStatus("starting", times.now())
         self.has_worked = False
+        # On trio's clock, for judging whether a device's silence is its own.
+        self.up_since: float | None = None
+        self.heard_at: float | None = None
+        self.on_change: Callable[[], None] = lambda: None
+
+    def heard(self, deaf_after: float = math.inf) -> None:
+        """For a source that can go deaf without an error: note that it hears something."""
+        now = trio.current_time()
+        if self.up_since is not None and now - (self.heard_at or now) > deaf_after:
+            self.up_since = now
+        self.heard_at = now
 
     def up(self, detail: str) -> None:
         if self._change("up", detail):
@@ -61,6 +73,9 @@ class Health:
             return False
         since = self.status.since if state == self.status.state else times.now()
         self.status = ActorStatus(state, since, detail, self.status.restarts)
+        if (state == "up") != (self.up_since is not None):
+            self.up_since = trio.current_time() if state == "up" else None
+            self.on_change()
         return True
 
 

@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 SECOND = 1000
@@ -34,6 +35,16 @@ def format_time(at: int | None) -> str | None:
     if at is None:
         return None
     return (_EPOCH + at * _MILLISECOND).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def parse_moment(text: str) -> int:
+    """Read a date, which begins at midnight UTC, or a date and time with its offset."""
+    with suppress(ValueError):
+        if len(text) == len("2026-07-01"):
+            text += "T00:00:00Z"
+        if EARLIEST <= (at := from_datetime(datetime.fromisoformat(text.upper()))) <= LATEST:
+            return at
+    raise ValueError("write it like 2026-07-01, or with a zone, like 2026-07-01T06:00:00+02:00")
 
 
 def parse_duration(text: str) -> int:

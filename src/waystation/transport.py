@@ -7,14 +7,17 @@ config table and a `SourceContext`, reads its own keys from the table, and retur
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Final, Protocol, runtime_checkable
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from waystation.clock import Voucher
+from waystation.config.policies import Policy
 from waystation.config.table import Table, suggest
+from waystation.liveness.clocks import DeviceClock
 from waystation.model import Path
 from waystation.profile import Profile
 
 if TYPE_CHECKING:
-    from waystation.intake.pipeline import Tally
+    from waystation.intake.batches import Tally
     from waystation.supervisor import Health
 
 MAX_PAYLOAD: Final = 1024 * 1024
@@ -44,6 +47,9 @@ class Arrival(Struct, gc=False):
     # Anyone can send on this path, so a sender that the config does not name only enters the inbox.
     unvouched: bool = False
     secret: bool = False  # the payload may hold keys, so no command prints it
+    # It sat in a broker's queue, so its arrival says nothing of the device's clock or liveness.
+    waited: bool = False
+    clock: DeviceClock | None = None  # set by the intake: what heartbeats have shown
 
 
 class Receipt(Protocol):
@@ -62,6 +68,12 @@ class Inlet(Protocol):
 
         `hurry` says that the sender can send no more until these are acknowledged.
         """
+
+    def beat(self, path: Path, sender: str, device_time: int | None) -> None:
+        """Hand over a heartbeat that was sent a moment ago. It never waits."""
+
+    def tell_time(self, at: int, voucher: Voucher, within: int) -> None:
+        """Say that it is now this time, give or take `within`."""
 
     async def forget_packet_ids(self) -> None:
         """Note on disk that the broker has begun numbering its messages afresh."""
@@ -89,6 +101,9 @@ class DeviceInfo(Struct):
     table: Table  # a source reads its own keys from it, such as a PIN
     # Its port and BLE name, by which a device that is renamed keeps its history.
     places: tuple[str, ...] = ()
+    heartbeat: int | None = None  # its interval
+    heartbeat_port: int = 0
+    policy: Policy = field(default_factory=Policy)
 
 
 class SourceContext(Struct):
@@ -106,6 +121,8 @@ class SourceContext(Struct):
 
 
 class Source(Protocol):
+    """One that has an attribute `heartbeats` gets that source run beside it."""
+
     @property
     def default_profile(self) -> str | None:
         """For devices that name none, unless the source's config does."""

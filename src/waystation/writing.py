@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from waystation import control
-from waystation.clock import Clock
 from waystation.config.gateway import IMPORT_SOURCE, GatewayConfig
-from waystation.intake.pipeline import Batch, Pipeline, Tally
+from waystation.intake.batches import Batch, Tally
+from waystation.intake.pipeline import Pipeline
 from waystation.intake.redecoding import Redecoding
 from waystation.store import database, schema
 from waystation.store.gateway import GatewayStore
+from waystation.timekeeping.jobs import take_step
 from waystation.transport import Arrival
 
 
@@ -19,6 +20,8 @@ class Writer(Protocol):
 
     def redecode(self, run: Redecoding) -> Redecoding:
         """Take one step."""
+
+    def vouch(self, at: int) -> None: ...
 
 
 class _Remote:
@@ -32,11 +35,15 @@ class _Remote:
     def redecode(self, run: Redecoding) -> Redecoding:
         return self._client.ask(control.Redecode(run), Redecoding)
 
+    def vouch(self, at: int) -> None:
+        self._client.ask(control.Vouch(at), type(None))
+
 
 class _Direct:
     def __init__(self, store: GatewayStore, config: GatewayConfig) -> None:
         self._pipeline = Pipeline(store, config)
-        self._clock = Clock(config.clock.trust_system, store.events.clocks.latest())
+        self._clock = store.clock(config.trust_system)
+        self._pipeline.close_liveness()
         place = self._pipeline.review_inbox(None)
         while place is not None:
             place = self._pipeline.review_inbox(place)
@@ -47,14 +54,21 @@ class _Direct:
     def redecode(self, run: Redecoding) -> Redecoding:
         return self._pipeline.redecode(run)
 
+    def vouch(self, at: int) -> None:
+        self._clock.vouch(at, "operator")
+        self.commit([])
+
 
 @contextmanager
 def open_writer(config: GatewayConfig) -> Iterator[Writer]:
     """Either way, the store then knows the config's devices, and their frames from the inbox."""
-    with control.connect(config.data_dir) as client:
+    with control.connect(config.store_path) as client:
         if client is not None:
             yield _Remote(client, config)
             return
     path = config.store_path
     with database.writer(path, schema.GATEWAY) as connection, database.explained(path):
-        yield _Direct(GatewayStore(connection), config)
+        store = GatewayStore(connection)
+        yield _Direct(store, config)
+        while take_step(store, config.time_rules):
+            pass

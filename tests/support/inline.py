@@ -6,12 +6,19 @@ from contextlib import ExitStack
 from waystation.clock import ClockSpan, Stamp
 from waystation.config import gateway
 from waystation.config.files import ConfigFile
-from waystation.intake.pipeline import Batch, Pipeline
+from waystation.config.receiver import ReceiverConfig
+from waystation.intake.actor import Intake
+from waystation.intake.batches import Batch
+from waystation.intake.pipeline import Pipeline
+from waystation.intake.sorting import Sorter
+from waystation.liveness.monitor import Monitor
 from waystation.receiver.loading import Loader
 from waystation.store import database, schema
 from waystation.store.gateway import GatewayStore
 from waystation.store.receiver import ReceiverStore
+from waystation.timekeeping.jobs import take_step
 from waystation.transport import Arrival
+from waystation.transports.heartbeat.formats import among_data
 from waystation.views.records import listing
 from waystation.wire.batches import BatchDecoder, BatchEncoder
 from waystation.wire.messages import Hello
@@ -37,6 +44,11 @@ class _Inline(ExitStack):
     def records(self, invalid_too=True):
         return list(listing(self.store, None, invalid_too))
 
+    def correct(self):
+        """Do what the daemon does in the background."""
+        while take_step(self.store, self.config.time_rules):
+            pass
+
     def values(self):
         return [record["values"] for record in self.records(invalid_too=False)]
 
@@ -59,9 +71,15 @@ class InlineGateway(_Inline):
         self.store = GatewayStore(self.enter_context(writer))
         self.pipeline = Pipeline(self.store, self.config)
 
-    def take(self, *arrivals, at=NOW, trusted=True, **options):
-        stamp = Stamp(at, ClockSpan("boot", 0, trusted))
+    def take(self, *arrivals, at=NOW, trusted=True, boot="boot", offset=0, **options):
+        stamp = Stamp(at, ClockSpan(boot, offset, "system" if trusted else None))
         return self.pipeline.commit([Batch("sensors", stamp, list(arrivals), **options)])[0]
+
+    def intake(self, worker):
+        clock = self.store.clock(trust_system=True)
+        monitor = Monitor(self.config, clock, {})
+        sorter = Sorter(self.config, among_data, monitor.watched)
+        return Intake(self.pipeline, worker, clock, monitor, sorter)
 
     def publish(self, *bodies, **options):
         return self.take(*map(message, bodies), **options)
@@ -72,7 +90,7 @@ class InlineGateway(_Inline):
     def deliver(self, receiver, page_size=1000):
         """Send what is new over a fresh connection, and return how many records that was."""
         config, store, count = self.config, self.store, 0
-        loader = Loader(receiver.store, Hello(config.id, config.site, store.id))
+        loader = Loader(receiver.store, Hello(config.id, config.site, store.id), receiver.config)
         encoder, decoder = BatchEncoder(config.site), BatchDecoder(config.site)
         self.sent = min(self.sent, loader.received)
         while records := store.records.changes(self.sent, page_size, 10**6):
@@ -86,5 +104,6 @@ class InlineGateway(_Inline):
 class InlineReceiver(_Inline):
     def __init__(self, folder, vfs=None):
         super().__init__()
+        self.config = ReceiverConfig(folder / "receiver.toml", folder / "received.db")
         writer = database.writer(folder / "received.db", schema.RECEIVER, vfs)
         self.store = ReceiverStore(self.enter_context(writer))

@@ -92,6 +92,12 @@ class Daemon:
     def trace(self, key):
         return self.ask("trace", key)[0]
 
+    def devices(self):
+        return {each["device"]: each for each in self.ask("devices", "--json")[0]}
+
+    def wait_for_liveness(self, device, state):
+        wait_until(lambda: self.devices().get(device, {}).get("liveness") == state)
+
     def wait_for_records(self, count):
         wait_until(lambda: self.status()["records"] >= count)
         return self.records("--all")

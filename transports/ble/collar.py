@@ -7,7 +7,7 @@ import msgspec
 import trio
 
 from waystation import times
-from waystation.clock import Clock
+from waystation.clock import Clock, current
 from waystation.errors import LinkError
 from waystation.transport import Arrival, Inlet
 from waystation.transports.ble import uuids
@@ -30,7 +30,7 @@ class CollarReader:
         self._collar = collar
         self._inlet = inlet
         self._key = f"pause of {peer.sender}"
-        self._clock = Clock(False, None)
+        self._clock = current.get() or Clock(trust_system=False)
         self._pause = Pause()
 
     async def run(self, visits: Visits) -> NoReturn:

@@ -14,10 +14,12 @@ from waystation.transports.ble.adverts import Advert
 from waystation.transports.ble.settings import Peer
 from waystation.transports.ble.sieve import Neighbours, Sieve
 from waystation.transports.ble.visits import Visits
+from waystation.transports.heartbeat import formats
 
 log = logging.getLogger(__name__)
 
 _ADVERTS_AT_ONCE: Final = 512
+_DEAF_AFTER: Final = 30.0
 _NAMED_IN_STATUS: Final = 5
 
 
@@ -31,6 +33,7 @@ class Listener:
         self._holding: set[Sieve] = set()
         self._thinned: dict[str, float] = {}
         self._scan_state = ""
+        self._beats: dict[str, bytes] = {}
 
     def report(self, health: Health, scan_state: str) -> None:
         self._scan_state = scan_state
@@ -55,10 +58,11 @@ class Listener:
                 if not (batch := await adverts.take(_ADVERTS_AT_ONCE)):
                     return
                 health.worked()
+                health.heard(deaf_after=_DEAF_AFTER)
             if dropped := adverts.take_dropped():
                 log.warning("dropped %d advertisements, as the store could not keep up", dropped)
             thinned = len(self._thinned)
-            arrivals, with_new_event = self._sift(batch, visits, trio.current_time())
+            arrivals, with_new_event = self._sift(batch, visits, inlet)
             if arrivals:
                 await inlet.submit(arrivals)
             for sieve in with_new_event:
@@ -66,10 +70,20 @@ class Listener:
             if len(self._thinned) > thinned:
                 self.report(health, self._scan_state)
 
+    def _beat(self, peer: Peer, advert: Advert, inlet: Inlet) -> None:
+        """Any advertisement shows that a device is here. Only new bytes show its clock."""
+        payload = advert.data.get(formats.BLE_COMPANY_ID, b"")
+        heartbeat, time = formats.read_marked(payload), None
+        if heartbeat is not None:
+            del advert.data[formats.BLE_COMPANY_ID]
+            time = heartbeat.time if self._beats.get(peer.name, payload) != payload else None
+            self._beats[peer.name] = payload
+        inlet.beat("ble", peer.sender, time)
+
     def _sift(
-        self, batch: list[Advert], visits: Mapping[str, Visits], now: float
+        self, batch: list[Advert], visits: Mapping[str, Visits], inlet: Inlet
     ) -> tuple[list[Arrival], set[Sieve]]:
-        arrivals, with_new_event = [], set()
+        arrivals, with_new_event, now = [], set(), trio.current_time()
         for advert in batch:
             name = advert.name and advert.name.rstrip("\0 ")
             sieve = self._by_address.get(advert.address) or self._by_name.get(name)
@@ -78,6 +92,7 @@ class Listener:
                 continue
             if sieve.peer.name in visits:
                 visits[sieve.peer.name].note(advert, now)
+            self._beat(sieve.peer, advert, inlet)
             last_event = sieve.last_event
             if passed := sieve.hear(advert, now):
                 arrivals += passed

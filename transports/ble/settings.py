@@ -113,7 +113,7 @@ def _read_collar(table: Table) -> Collar | None:
         fix = "Put the collar's PIN in it, and nothing else."
         raise table.fault("pin_file", "the file does not hold four digits", fix)
     interval = table.duration("download_interval", 0, 365 * DAY)
-    if not table.flag("download_log") and "download_log" in table:
+    if not table.flag("download_log", default=True):
         return None
     return Collar(pin, 12 * HOUR if interval is None else interval)
 

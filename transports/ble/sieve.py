@@ -13,6 +13,7 @@ from waystation.profile import BLE_SERVICE_DATA, Decoded, Frame
 from waystation.transport import Arrival
 from waystation.transports.ble.adverts import Advert
 from waystation.transports.ble.settings import Peer, sender_at
+from waystation.transports.bucket import Bucket
 
 log = logging.getLogger(__name__)
 
@@ -36,25 +37,6 @@ _RECOGNISED: Final[dict[int, bytes | tuple[bytes, ...]]] = {
 }
 
 Packet: TypeAlias = tuple[int, bytes]  # port and payload
-
-
-class Allowance:
-    """So many at once, and after those one in each `spacing`."""
-
-    def __init__(self, at_once: int, spacing: float) -> None:
-        self._spacing = spacing
-        self._credit = (at_once - 1) * spacing
-        self._spent_until = -math.inf
-
-    @property
-    def next_at(self) -> float:
-        return self._spent_until - self._credit
-
-    def spend(self, now: float) -> bool:
-        if now < self.next_at:
-            return False
-        self._spent_until = max(self._spent_until, now) + self._spacing
-        return True
 
 
 class _Meaning(Struct, frozen=True):
@@ -83,8 +65,8 @@ class Sieve:
         # The last event that has an id, which some devices go on repeating until the next.
         self.last_event: Packet | None = None
         self.peer = peer
-        self._changes = Allowance(CHANGES_AT_ONCE, peer.rates.change_interval)
-        self._events = Allowance(
+        self._changes = Bucket(CHANGES_AT_ONCE, peer.rates.change_interval)
+        self._events = Bucket(
             CHANGES_AT_ONCE * EVENT_FACTOR, peer.rates.change_interval / EVENT_FACTOR
         )
         self._slots: OrderedDict[tuple[int, frozenset[str]], _Slot] = OrderedDict()
@@ -98,7 +80,7 @@ class Sieve:
     def deadline(self) -> float:
         """When `release` next has something."""
         is_holding = any(slot.held for slot in self._slots.values())
-        return self._changes.next_at if is_holding else math.inf
+        return self._changes.ready_at() if is_holding else math.inf
 
     def release(self, now: float) -> list[Arrival]:
         """Changes that had to wait, so that a device's last word is never the one skipped."""
@@ -177,7 +159,7 @@ class Neighbours:
     """Lets a few strangers' beacons into the inbox, where an installer can find their addresses."""
 
     def __init__(self) -> None:
-        self._allowance = Allowance(NEIGHBOURS_AT_ONCE, NEIGHBOUR_SPACING)
+        self._allowance = Bucket(NEIGHBOURS_AT_ONCE, NEIGHBOUR_SPACING)
         # Only those let in within the interval, so the allowance bounds it.
         self._let_in_at: dict[str, float] = {}
 

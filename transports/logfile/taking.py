@@ -15,7 +15,7 @@ from msgspec import Struct, field
 from waystation import identity
 from waystation.errors import UserError
 from waystation.importing import chunks, read_log
-from waystation.intake.pipeline import Tally
+from waystation.intake.batches import Tally
 from waystation.model import digest
 from waystation.profile import Profile
 from waystation.transport import Arrival, Inlet

@@ -48,6 +48,7 @@ class SemtechListener:
                     if arrivals := self._drain(udp):
                         await _hand_over(arrivals, inlet)
                     health.worked()
+                    health.heard(deaf_after=60)  # forwarders send a keep-alive every 10 s
         except OSError as error:
             raise LinkError(f"cannot listen on {self.listen}: {describe(error)}") from None
 

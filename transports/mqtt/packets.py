@@ -12,6 +12,7 @@ from waystation.errors import LinkError
 from waystation.transport import MAX_PAYLOAD
 
 PINGREQ: Final = b"\xc0\x00"
+PINGRESP: Final = b"\xd0\x00"
 _PUBLISH: Final = 3
 # Room for the longest topic and for properties, so that a cut payload is still over the limit.
 _MAX_PACKET: Final = MAX_PAYLOAD + 256 * 1024

@@ -1,4 +1,4 @@
-"""The opening and closing of a persistent MQTT session: paho, with its socket taken away."""
+"""The opening and closing of an MQTT session: paho, with its socket taken away."""
 
 import io
 from typing import Any, Final
@@ -46,14 +46,15 @@ class _Pipe:
 
 
 class Session:
-    def __init__(self, broker: Broker, version_5: bool) -> None:
+    def __init__(self, broker: Broker, version_5: bool, persistent: bool) -> None:
+        self._qos = int(persistent)
         self.resumed: bool | None = None  # once connected: whether the broker remembered us
         self.granted_qos: int | None = None  # once subscribed
         self._pipe = _Pipe()
         self._client = client = paho.Client(
             CallbackAPIVersion.VERSION2,
             broker.client_id,
-            clean_session=None if version_5 else False,
+            clean_session=None if version_5 else not persistent,
             protocol=MQTTProtocolVersion.MQTTv5 if version_5 else MQTTProtocolVersion.MQTTv311,
             reconnect_on_failure=False,
         )
@@ -66,14 +67,14 @@ class Session:
         options: dict[str, Any] = {}
         if version_5:
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-            properties.SessionExpiryInterval = _NEVER_EXPIRE
+            properties.SessionExpiryInterval = _NEVER_EXPIRE if persistent else 0
             properties.ReceiveMaximum = RECEIVE_MAXIMUM
-            options = {"clean_start": False, "properties": properties}
+            options = {"clean_start": not persistent, "properties": properties}
         client.connect(broker.endpoint.host, broker.endpoint.port, KEEP_ALIVE, **options)
         self.keep_alive = KEEP_ALIVE
 
     def subscribe(self, topic: str) -> None:
-        self._client.subscribe(topic, qos=1)
+        self._client.subscribe(topic, qos=self._qos)
 
     def disconnect(self) -> None:
         self._client.on_disconnect = None

@@ -71,5 +71,5 @@ async def _receive(stream: trio.abc.Stream, slots: listening.Slots) -> tuple[Arr
 
 def build(table: Table, context: SourceContext) -> DirectIp:
     listen = network.read_address(table, DEFAULT_PORT)
-    confirm = table.flag("confirm") or "confirm" not in table
+    confirm = table.flag("confirm", default=True)
     return DirectIp(listen, network.read_guests(table, listen), confirm)

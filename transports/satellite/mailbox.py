@@ -28,6 +28,8 @@ _PLAN: Final = "plan"
 _LAST_READ: Final = "last read"
 _LEFT_OVER: Final = "left_in_modem"
 
+_TIME_WITHIN: Final = 5 * SECOND  # its ticks ignore leap seconds
+
 
 class _Pacing(Struct):
     """It outlives a run, so that a modem that keeps failing is not tried at every restart."""
@@ -116,6 +118,8 @@ class _Watch:
     async def _look(self) -> None:
         if await self._modem.run(dialogue.has_restarted()):
             raise ModemError("the modem restarted or fell silent; check its power supply")
+        if (now := await self._modem.run(dialogue.network_time())) is not None:
+            self._inlet.tell_time(now, "iridium", _TIME_WITHIN)
         held = await self._modem.run(dialogue.buffers())
         if held.mt_flag:
             await self._collect({"mtmsn": held.mtmsn, _LEFT_OVER: True}, None)
@@ -193,7 +197,7 @@ def build(table: Table, context: SourceContext) -> Mailbox:
     mailbox = Mailbox(
         PortSettings(port, table.integer("baud", 600, 115_200) or 19_200, "8N1"),
         identity.named(context.device(table, "device").name),
-        ring_alerts=table.flag("ring_alerts") or "ring_alerts" not in table,
+        ring_alerts=table.flag("ring_alerts", default=True),
         register=table.flag("register"),
         check_interval=table.duration("check_interval", MINUTE, 4 * DAY),
         sessions_per_day=table.integer("max_sessions_per_day", 1, 10**6)

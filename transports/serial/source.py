@@ -16,6 +16,7 @@ from waystation.supervisor import Health
 from waystation.transport import Inlet, Receipt, SourceContext
 from waystation.transports.framing import Framing, Piece, read_framing
 from waystation.transports.framing.options import read_hex
+from waystation.transports.heartbeat.formats import read_marked
 from waystation.transports.serial.noise import NoiseAllowance, read_allowance
 from waystation.transports.serial.port import Line, PortSettings, open_line, read_port
 
@@ -126,7 +127,10 @@ class _Session:
 
     def _is_readable(self, payload: bytes, now: int) -> bool:
         with suppress(Exception):  # a plug-in's fault, which the intake reports
-            decoded = self._source.profile.decode(Frame(payload, "serial", None, now))
+            frame, profile = Frame(payload, "serial", None, now), self._source.profile
+            if read_marked(payload) or profile.heartbeat(frame):
+                return True
+            decoded = profile.decode(frame)
             return bool(decoded.readings or decoded.facts)
         return False
 

@@ -16,12 +16,18 @@ _MODULES: Final = {
     "receive": "daemons",
     "check": "check",
     "status": "status",
+    "attention": "devices",
+    "devices": "devices",
+    "state": "devices",
     "records": "records",
     "trace": "trace",
     "events": "events",
     "import": "importing",
     "decode": "decode",
     "redecode": "redecode",
+    "curate": "curate",
+    "clock": "clock",
+    "reload": "reload",
     "simulate": "simulate",
 }
 

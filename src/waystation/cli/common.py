@@ -45,12 +45,17 @@ json_option = click.option(
 )
 
 
-def load_config(path: Path, *, links: bool) -> GatewayConfig | ReceiverConfig:
+site_option = click.option("--site", help="At a receiver, if several sites have such a device.")
+
+
+def load_config(
+    path: Path, *, links: bool, profiles: bool = False
+) -> GatewayConfig | ReceiverConfig:
     """Without `links`, only as much as is needed to read the store."""
     file = ConfigFile(path)
     if file.is_receiver:
         return receiver.load(file, links=links)
-    return gateway.load(file, links=links, profiles=links)
+    return gateway.load(file, links=links, profiles=links or profiles)
 
 
 def load_gateway(path: Path, *, links: bool, profiles: bool = True) -> GatewayConfig:
@@ -70,13 +75,3 @@ def gateway_store(config: GatewayConfig) -> Iterator[GatewayStore]:
 def receiver_store(config: ReceiverConfig) -> Iterator[ReceiverStore]:
     with database.reader(config.store_path, schema.RECEIVER) as connection:
         yield ReceiverStore(connection)
-
-
-@contextmanager
-def any_store(config: GatewayConfig | ReceiverConfig) -> Iterator[GatewayStore | ReceiverStore]:
-    if isinstance(config, GatewayConfig):
-        with gateway_store(config) as store:
-            yield store
-    else:
-        with receiver_store(config) as received:
-            yield received

@@ -7,7 +7,7 @@ from waystation.cli.common import config_option, json_option, load_gateway
 from waystation.cli.output import cell, print_fields, print_json, print_table, show_progress
 from waystation.errors import UserError, describe
 from waystation.importing import import_log
-from waystation.intake.pipeline import Tally
+from waystation.intake.batches import Tally
 
 
 @click.command("import")

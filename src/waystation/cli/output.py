@@ -41,7 +41,7 @@ def print_table(
     rows, count = iter(rows), 0
     while piece := [[cell(item) for item in row] for row in islice(rows, _ROWS_AT_ONCE)]:
         if title and not count:
-            console.print(f"\n{title}", style="bold")
+            console.print(f"\n{printable(title)}", style="bold")
         count += len(piece)
         widths = [max(map(len, column)) for column in zip(*piece, strict=True)]
         if sum(widths[:-1]) + 2 * len(widths) + min(widths[-1], 30) > console.width:
@@ -66,6 +66,24 @@ def show_progress(text: str) -> None:
     """On a terminal, in place of the last such text."""
     if sys.stderr.isatty():
         print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
+
+
+class Progress:
+    """Shows how much of a job is done, given how much is left."""
+
+    def __init__(self, done: str) -> None:
+        self._done = done
+        self._total = 1
+
+    def left(self, amount: int) -> None:
+        self._total = max(self._total, amount)
+        show_progress(f"{1 - amount / self._total:.0%} {self._done}")
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        show_progress("")
 
 
 def cell(value: Any) -> str:

@@ -2,10 +2,11 @@ from pathlib import Path
 
 import click
 
-from waystation.cli.common import any_store, config_option, json_option, load_config
+from waystation.cli.common import config_option, json_option, load_config
 from waystation.cli.output import cell, print_json, print_table
 from waystation.config.gateway import GatewayConfig
 from waystation.config.table import suggest
+from waystation.store import opening
 from waystation.views.records import View, listing
 
 
@@ -23,7 +24,7 @@ def records_command(path: Path, device: str | None, invalid_too: bool, as_json: 
       waystation records -c receiver.toml --all > everything.jsonl
     """
     config = load_config(path, links=False)
-    with any_store(config) as store:
+    with opening.for_reading(config) as store:
         chosen = None
         if device is not None:
             chosen = [each.id for each in store.devices.with_name(cell(device))]

@@ -3,10 +3,9 @@ from pathlib import Path
 import click
 
 from waystation.cli.common import config_option, gateway_store, json_option, load_gateway
-from waystation.cli.output import cell, print_fields, print_json, show_progress
-from waystation.config.table import suggest
-from waystation.errors import UserError
+from waystation.cli.output import Progress, print_fields, print_json
 from waystation.intake.redecoding import Redecoding
+from waystation.views.devices import find_device
 from waystation.writing import open_writer
 
 
@@ -27,19 +26,12 @@ def redecode_command(path: Path, device: str | None, as_json: bool) -> None:
     config = load_gateway(path, links=True)
     with open_writer(config) as writer:
         with gateway_store(config) as store:
-            chosen = None
-            if device is not None:
-                found = store.devices.with_name(cell(device))
-                if not found:
-                    fix = suggest(device, store.devices.names(limit=1000))
-                    raise UserError(f"There is no device {device!r}. {fix}")
-                chosen = found[-1].id
+            chosen = None if device is None else find_device(store, device).id
             run = Redecoding(chosen, store.records.head(), store.events.last_id())
-        total = run.remaining
-        while run.remaining:
-            show_progress(f"{1 - run.remaining / total:.0%} decoded again")
-            run = writer.redecode(run)
-        show_progress("")
+        with Progress("decoded again") as progress:
+            while run.remaining:
+                progress.left(run.remaining)
+                run = writer.redecode(run)
     counts = {
         name: getattr(run, name) for name in ("frames", "new", "revised", "retracted", "damaged")
     }

@@ -16,7 +16,7 @@ from waystation.views.status import gateway_status, receiver_status
 _TABLES = {
     "upstreams": ("pending", "connected", "delivered_at"),
     "actors": ("state", "since", "detail"),
-    "gateways": ("collected_at",),
+    "gateways": ("liveness", "as_of", "backlog", "disk_free_mb", "failing"),
 }
 
 

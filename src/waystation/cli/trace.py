@@ -2,8 +2,9 @@ from pathlib import Path
 
 import click
 
-from waystation.cli.common import any_store, config_option, json_option, load_config
+from waystation.cli.common import config_option, json_option, load_config
 from waystation.cli.output import print_fields, print_json, print_table
+from waystation.store import opening
 from waystation.views.trace import trace
 
 _LISTED_APART = ("deliveries", "decisions", "conflicts", "claims")
@@ -19,7 +20,7 @@ def trace_command(path: Path, key: str, as_json: bool) -> None:
 
     KEY is as `waystation records` prints it. A gateway's keys also work at its receiver.
     """
-    with any_store(load_config(path, links=False)) as store:
+    with opening.for_reading(load_config(path, links=False)) as store:
         view = trace(store, key)
     if as_json:
         print_json([view])

@@ -9,21 +9,19 @@ from msgspec import Struct, field
 
 from waystation import identity, plugins
 from waystation.config.files import ConfigFile, read_name
+from waystation.config.policies import TimeRules, read_policy, read_time_rules
 from waystation.config.table import ConfigError, Table
+from waystation.model import Device
 from waystation.profile import Profile
-from waystation.times import DAY, HOUR, MINUTE
+from waystation.times import DAY
 from waystation.transport import DeviceInfo, Source, SourceContext
 
 if TYPE_CHECKING:
     from waystation.upstreams.interface import Upstream
 
 IMPORT_SOURCE: Final = "import"
-
-
-class ClockConfig(Struct):
-    trust_system: bool = False
-    future_tolerance: int = HOUR
-    oldest_accepted: int | None = None
+HEARTBEAT_SOURCE: Final = "liveness"
+DEFAULT_HEARTBEAT_PORT: Final = 222
 
 
 class GatewayConfig(Struct):
@@ -32,17 +30,27 @@ class GatewayConfig(Struct):
     id: str = ""
     site: str = ""
     data_dir: Path = Path()
-    clock: ClockConfig = field(default_factory=ClockConfig)
+    trust_system: bool = False
+    time_rules: TimeRules = field(default_factory=TimeRules)
     devices: dict[str, DeviceInfo] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
     source_types: dict[str, str] = field(default_factory=dict)
     default_profiles: dict[str, Profile] = field(default_factory=dict)  # by source
+    default_heartbeats: dict[str, int] = field(default_factory=dict)
     upstream_names: list[str] = field(default_factory=list)
     upstreams: "dict[str, Upstream]" = field(default_factory=dict)
 
     @property
     def store_path(self) -> Path:
         return self.data_dir / "waystation.db"
+
+    def stale_after(self, device: Device) -> dict[str, int]:
+        """The config's budgets, and the profile's where the config has none that applies."""
+        info = self.devices.get(device.name)
+        if info is None:
+            return {}
+        own = info.policy.stale_after
+        return own if "default" in own or not info.profile else {**info.profile.stale_after, **own}
 
 
 def load(file: ConfigFile, *, links: bool, profiles: bool = True) -> GatewayConfig:
@@ -55,7 +63,7 @@ def load(file: ConfigFile, *, links: bool, profiles: bool = True) -> GatewayConf
     with file.section():
         _read_gateway(file.root.table("gateway"), config)
     with file.section():
-        config.clock = _read_clock(file.root.table("clock"))
+        _read_clock(file.root.table("clock"), config)
 
     owners: dict[str, str] = {}
     sound_tables = []
@@ -64,6 +72,10 @@ def load(file: ConfigFile, *, links: bool, profiles: bool = True) -> GatewayConf
         device = config.devices[name] = DeviceInfo(name, None, {}, (), None, table)
         with file.section():
             _read_identities(device, owners)
+            device.policy, device.heartbeat = read_policy(table), read_heartbeat(table)
+            device.heartbeat_port = (
+                table.integer("heartbeat_port", 1, 255) or DEFAULT_HEARTBEAT_PORT
+            )
             device.profile = _read_own_profile(table) if profiles else None
             sound_tables.append(table)
 
@@ -101,14 +113,14 @@ def _read_gateway(table: Table, config: GatewayConfig) -> None:
     table.finish()
 
 
-def _read_clock(table: Table) -> ClockConfig:
-    clock = ClockConfig(
-        table.choice("trust", ("auto", "system")) == "system",
-        table.duration("future_tolerance", MINUTE, DAY) or HOUR,
-        table.duration("oldest_accepted"),
-    )
+def _read_clock(table: Table, config: GatewayConfig) -> None:
+    config.trust_system = table.choice("trust", ("auto", "system")) == "system"
+    config.time_rules = read_time_rules(table)
     table.finish()
-    return clock
+
+
+def read_heartbeat(table: Table) -> int | None:
+    return table.duration("heartbeat", 100, 7 * DAY)
 
 
 def _read_identities(device: DeviceInfo, owners: dict[str, str]) -> None:
@@ -136,12 +148,14 @@ def _read_identities(device: DeviceInfo, owners: dict[str, str]) -> None:
 def _read_source(table: Table, context: SourceContext, config: GatewayConfig) -> None:
     name = context.name
     config.source_types[name] = ""
-    if name == IMPORT_SOURCE:
-        raise table.fault("type", "this source's name is the import command's", "Rename it.")
+    if name in (IMPORT_SOURCE, HEARTBEAT_SOURCE) or name.endswith(".heartbeats"):
+        raise table.fault("type", "this source's name is one that waystation uses", "Rename it.")
     config.source_types[name] = _type("sources", table)
     config.sources[name] = plugins.load("sources", config.source_types[name])(table, context)
     if profile := read_profile(table, config.sources[name].default_profile):
         config.default_profiles[name] = profile
+    if getattr(config.sources[name], "heartbeats", None) and (interval := read_heartbeat(table)):
+        config.default_heartbeats[name] = interval
 
 
 def _read_own_profile(table: Table) -> Profile | None:

@@ -12,6 +12,7 @@ from waystation.config.table import Table
 from waystation.errors import LinkError
 
 MIN_TOKEN_LENGTH: Final = 8
+_NO_CHECK_TIME: Final = 0x200000  # OpenSSL's X509_V_FLAG_NO_CHECK_TIME
 _HERE_4: Final = ipaddress.ip_address("127.0.0.1")
 _HERE_6: Final = ipaddress.ip_address("::1")
 
@@ -135,6 +136,7 @@ def _client_tls(table: Table) -> ssl.SSLContext:
         fix = "Give the certificate authority's certificate in PEM form."
         raise table.fault("ca_file", "holds no certificate", fix) from None
     _load_certificate(table, tls)
+    tls.verify_flags |= _NO_CHECK_TIME  # `dialling` checks the dates, against a better clock
     return tls
 
 

@@ -4,13 +4,13 @@ import math
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
-from datetime import tzinfo
+from datetime import date, tzinfo
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
 
 from waystation.errors import UserError, describe
-from waystation.times import DAY, format_duration, parse_duration
+from waystation.times import DAY, format_duration, parse_duration, parse_moment
 
 T = TypeVar("T")
 
@@ -66,8 +66,9 @@ class Table:
             raise self.fault(key, f"{value!r} is not known", suggest(value, options))
         return value
 
-    def flag(self, key: str) -> bool:
-        return self._get(key, bool, "Write true or false, without quotes.") or False
+    def flag(self, key: str, default: bool = False) -> bool:
+        value = self._get(key, bool, "Write true or false, without quotes.")
+        return default if value is None else value
 
     def integer(self, key: str, low: int, high: int) -> int | None:
         fix = f"Write a whole number from {low} to {high}, without quotes."
@@ -113,6 +114,19 @@ class Table:
         name = self._full_name(key)
         items = self.array(key, dict, "[{ ... }, { ... }]") or []
         return [Table(item, f"{name}[{n}]", self.folder) for n, item in enumerate(items, 1)]
+
+    def moment(self, key: str) -> int | None:
+        """A TOML date, taken in UTC, or a date and time with its offset. Quotes do no harm."""
+        self._known.add(key)
+        if (value := self._data.get(key)) is None:
+            return None
+        try:
+            return parse_moment(value.isoformat() if isinstance(value, date) else str(value))
+        except ValueError as error:
+            raise self.fault(key, "is not a moment", f"Please {error}.") from None
+
+    def is_table(self, key: str) -> bool:
+        return isinstance(self._data.get(key), dict)
 
     def zone(self, key: str) -> tzinfo | None:
         name = self.text(key)

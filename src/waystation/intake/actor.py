@@ -1,16 +1,23 @@
 """The intake actor, which gathers what sources hand over into group commits."""
 
 import logging
+from collections.abc import Callable
 from typing import Any, Final, NoReturn
 
 import trio
 
-from waystation.clock import Clock
-from waystation.config.gateway import GatewayConfig
-from waystation.intake.pipeline import Batch, Pipeline, Tally
+from waystation.clock import Clock, Stamp, Voucher
+from waystation.config.gateway import HEARTBEAT_SOURCE, GatewayConfig
+from waystation.intake.batches import Batch, Tally
+from waystation.intake.pipeline import Pipeline
 from waystation.intake.redecoding import Redecoding
+from waystation.intake.sorting import Sorter
+from waystation.intake.timing import is_live
+from waystation.liveness.monitor import Monitor
+from waystation.model import Path
 from waystation.store.worker import Worker
 from waystation.supervisor import Health
+from waystation.timekeeping.keeper import Keeper
 from waystation.transport import Arrival
 
 log = logging.getLogger(__name__)
@@ -20,6 +27,7 @@ COMMIT_SPACING: Final = 0.25
 WORTH_A_COMMIT: Final = 64
 _MAX_GROUP_ARRIVALS: Final = 4096
 _MAX_GROUP_BYTES: Final = 512 * 1024
+_LAST_DECODING: Final = 0.75
 _QUEUED_BATCHES: Final = 8
 
 
@@ -44,8 +52,15 @@ class Submission:
 
 
 class Intake:
-    def __init__(self, pipeline: Pipeline, worker: Worker, clock: Clock) -> None:
+    def __init__(
+        self, pipeline: Pipeline, worker: Worker, clock: Clock, monitor: Monitor, sorter: Sorter
+    ) -> None:
         self.clock = clock
+        self.monitor = monitor
+        self.sorter = sorter
+        self.keeper = Keeper(clock, self.flush)
+        self.after_commit: Callable[[], None] = lambda: None
+        self._has_started = False
         self.next_commit = trio.Event()
         self._pipeline = pipeline
         self._worker = worker
@@ -67,6 +82,9 @@ class Intake:
 
     async def run(self, health: Health) -> NoReturn:
         not_before = 0.0
+        if not self._has_started:
+            await self._worker.run(self._pipeline.close_liveness)
+            self._has_started = True
         if not self._group:
             health.up("collecting")
         while True:
@@ -80,6 +98,16 @@ class Intake:
             health.up("collecting")
             health.worked()
 
+    async def record(
+        self,
+        source: str,
+        stamp: Stamp,
+        arrivals: list[Arrival],
+        remember: dict[str, Any] | None = None,
+    ) -> None:
+        """Queue what the gateway itself has to say."""
+        await self.enqueue(Batch(source, stamp, arrivals, remember=remember or {}), hurry=False)
+
     async def recall(self, source: str, key: str) -> Any:
         return await self._worker.run(self._pipeline.recall, source, key)
 
@@ -88,7 +116,7 @@ class Intake:
         place = await self._worker.run(self._pipeline.review_inbox, None)
         while place is not None:
             place = await self._worker.run(self._pipeline.review_inbox, place)
-        self._announce_commit()
+        self.announce_commit()
 
     async def configure(self, config: GatewayConfig) -> None:
         await self._worker.run(self._pipeline.configure, config)
@@ -96,8 +124,15 @@ class Intake:
 
     async def redecode(self, run: Redecoding) -> Redecoding:
         run = await self._worker.run(self._pipeline.redecode, run)
-        self._announce_commit()
+        self.announce_commit()
         return run
+
+    async def finish(self) -> None:
+        """Commit what is left once the sources have stopped, however slow its profiles are."""
+        with trio.move_on_after(_LAST_DECODING):
+            await self.flush()
+        self._pipeline.out_of_time.set()
+        await self.flush()
 
     async def flush(self) -> None:
         """Return once all that was submitted is on disk."""
@@ -118,16 +153,30 @@ class Intake:
             except trio.WouldBlock:
                 break
         batches = [submission.batch for submission in self._group]
+        # As late as possible, as a heartbeat on another connection may lag its data a little.
+        for batch in batches if self.monitor.watched else ():
+            for arrival in batch.arrivals if batch.source != HEARTBEAT_SOURCE else ():
+                arrival.clock = self.monitor.clock_for(arrival.sender, batch.stamp)
         tallies = await self._worker.run(self._pipeline.commit, batches)
         group, self._group, self._arrivals, self._bytes = self._group, [], 0, 0
         for submission, tally in zip(group, tallies, strict=True):
             submission.settle(tally)
+            self._learn(submission.batch, tally)
             for problem in tally.problems:
                 sender, source = problem.sender or "an unknown sender", submission.batch.source
                 log.warning("%s: kept a bad frame from %.140s: %s", source, sender, problem.text)
-        self._announce_commit()
+        self.announce_commit()
 
-    def _announce_commit(self) -> None:
+    def _learn(self, batch: Batch, tally: Tally) -> None:
+        self.monitor.note_data(tally.ages)
+        waited = self.clock.stamp().at - batch.stamp.at if tally.heartbeats else 0
+        for path, sender, time in tally.heartbeats:
+            self.monitor.beat(batch.source, path, sender, None if time is None else time + waited)
+        if tally.fix_time is not None:
+            self.keeper.hear_fix(tally.fix_time, batch.stamp.at - batch.stamp.span.offset)
+
+    def announce_commit(self) -> None:
+        self.after_commit()
         self.next_commit.set()
         self.next_commit = trio.Event()
 
@@ -138,15 +187,30 @@ class SourceInlet:
         self._source = source
 
     async def submit(self, arrivals: list[Arrival], *, hurry: bool = False) -> Submission:
-        batch = Batch(self._source, self._intake.clock.stamp(), arrivals)
-        return await self._intake.enqueue(batch, hurry)
+        stamp = self._intake.clock.stamp()
+        if self._intake.monitor.watched:
+            arrivals = [each for each in arrivals if not self._divert(each, stamp)]
+        return await self._intake.enqueue(Batch(self._source, stamp, arrivals), hurry)
+
+    def beat(self, path: Path, sender: str, device_time: int | None) -> None:
+        self._intake.monitor.beat(self._source, path, sender, device_time)
+
+    def tell_time(self, at: int, voucher: Voucher, within: int) -> None:
+        self._intake.keeper.hear(at, voucher, within)
+
+    def _divert(self, arrival: Arrival, stamp: Stamp) -> bool:
+        """Whether it is a heartbeat and nothing more."""
+        heartbeat = self._intake.sorter.heartbeat_in(self._source, arrival)
+        if heartbeat and arrival.sender and is_live(arrival, stamp):
+            self.beat(arrival.path, arrival.sender, heartbeat.time)
+        return bool(heartbeat and not heartbeat.is_data_too)
 
     async def forget_packet_ids(self) -> None:
         batch = Batch(self._source, self._intake.clock.stamp(), [], forget_packet_ids=True)
         await (await self._intake.enqueue(batch, hurry=True)).committed()
 
     async def remember(self, key: str, value: Any) -> None:
-        batch = Batch(self._source, self._intake.clock.stamp(), [], remember=(key, value))
+        batch = Batch(self._source, self._intake.clock.stamp(), [], remember={key: value})
         await (await self._intake.enqueue(batch, hurry=True)).committed()
 
     async def recall(self, key: str) -> Any:

@@ -27,7 +27,7 @@ class Outcome(Struct, gc=False):
 class Decoder:
     def __init__(self, config: GatewayConfig, store_id: str) -> None:
         self._json = config.json_profile
-        self._timing = Timing(config.clock, store_id)
+        self._timing = Timing(config.time_rules, store_id)
 
     def decode(
         self, event: int, source: str, stamp: Stamp, arrival: Arrival, known: Known

@@ -5,7 +5,8 @@ from typing import Final
 from msgspec import Struct
 
 from waystation import identity, values
-from waystation.config.gateway import GatewayConfig
+from waystation.config.gateway import HEARTBEAT_SOURCE, GatewayConfig
+from waystation.liveness.changes import LivenessProfile
 from waystation.model import Device, Path
 from waystation.profile import Profile
 from waystation.store.events import Origin
@@ -65,6 +66,8 @@ class Directory:
             fix = f'add a [devices.NAME] table with a profile and {kind} = "{name}"'
         else:
             fix = f"no more than {MAX_DEVICES} devices are adopted, so name it in the config"
+        if source == HEARTBEAT_SOURCE:
+            known.profile = LivenessProfile()
         if known.profile is None:
             known.problem = f"this device has no profile: {fix}"
 
@@ -88,6 +91,15 @@ class Directory:
         )
         return device if device and (rank > 0 or identity.is_named(device)) else None
 
+    def _adopted(self, settings: DeviceInfo, taken: set[int]) -> set[Device]:
+        """The senders with a history of their own that this device turns out to be."""
+        find = self._store.devices.find
+        by_hardware = filter(None, (find([each]) for each in settings.hardware.values()))
+        by_name = filter(None, (find([each]) for each in settings.names))
+        found = [each for each in by_hardware if not identity.is_named(each)]
+        found += [each for each in by_name if not each.hardware]
+        return {each for each in found if each.id not in taken}
+
     def _register_configured(self) -> None:
         """Tie each configured device to its history, the surest ties first."""
         devices, configured = self._store.devices, self._config.devices
@@ -103,6 +115,9 @@ class Directory:
             hardware = tuple(settings.hardware.values())
             device = found.get(name) or self._create(name, hardware)
             senders = (*hardware, *settings.names)
+            for other in self._adopted(settings, taken | {device.id}):
+                self._store.corrections.add_job("merge", other.id, device.id)
+            self._store.corrections.assign(device.id, settings.policy.assignments)
             devices.unbind(device, {identity.named(device.name), *device.hardware} - {*senders})
             devices.bind(device, (*senders, *settings.places))
             devices.describe(device, name, hardware)

@@ -8,6 +8,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from waystation.config.policies import TimeRules
 from waystation.intake.decoding import Decoder, Outcome
 from waystation.intake.directory import Directory
 from waystation.matching import reconcile, undisputed_part
@@ -16,6 +17,8 @@ from waystation.model import CONFLICT, RETRACTED, Record
 from waystation.store.events import Event
 from waystation.store.gateway import GatewayStore
 from waystation.store.ledger import StoreLedger
+from waystation.timekeeping.correcting import correct
+from waystation.timekeeping.repairing import repair
 
 _ROWS_PER_STEP: Final = 250
 
@@ -50,7 +53,10 @@ class _Uncounted(StoreLedger):
 class Step:
     """Lives within one transaction."""
 
-    def __init__(self, store: GatewayStore, directory: Directory, decoder: Decoder) -> None:
+    def __init__(
+        self, store: GatewayStore, directory: Directory, decoder: Decoder, rules: TimeRules
+    ) -> None:
+        self._rules = rules
         self._store = store
         self._directory = directory
         self._decoder = decoder
@@ -79,6 +85,10 @@ class Step:
         arrival = event.arrival
         known = self._directory.look_up(event.source, arrival.path, arrival.sender)
         outcome = self._decoder.decode(event.id, event.source, event.stamp, arrival, known)
+        true = self._store.events.repaired(event.stamp)
+        for copy in outcome.copies:
+            repair(copy, [true.at if true.span.trusted else None], self._rules)
+            correct(copy, self._store.corrections.book, self._rules)
         is_verdict = outcome.copies or (known.has_own_profile and not outcome.gave_up)
         return outcome if is_verdict else None
 
@@ -135,7 +145,7 @@ class Step:
 
 _DECODED_FIELDS: Final = (
     *("time", "time_source", "device_time", "flags", "reason"),
-    *("values", "precision", "twins"),
+    *("values", "precision", "twins", "project", "entity", "skew", "uncurated", "basis"),
 )
 
 

@@ -6,15 +6,17 @@ from msgspec.structs import replace
 
 from waystation import identity, model
 from waystation.clock import Stamp
-from waystation.config.gateway import ClockConfig
+from waystation.config.policies import TimeRules
 from waystation.intake.laps import Laps
 from waystation.model import Delivery, Record, TimeSource, Twin, digest
 from waystation.profile import COUNTER_WINDOW, RECEIVED, Reading
-from waystation.times import EARLIEST, LATEST, MINUTE, YEAR_2000, format_duration
+from waystation.timekeeping.judging import HARMLESS_SKEW, allow_for_skew, judge
+from waystation.timekeeping.repairing import NETWORK_LEAD
+from waystation.times import EARLIEST, LATEST, YEAR_2000
 from waystation.transport import Arrival
 
 _NETWORK_PATHS: Final = frozenset({"lorawan", "satellite"})
-_NETWORK_LEAD: Final = MINUTE
+_QUEUED_PATHS: Final = frozenset({"satellite", "file"})
 
 
 def has_own_time(reading: Reading) -> bool:
@@ -27,15 +29,23 @@ def receive_time(arrival: Arrival, stamp: Stamp) -> tuple[int, TimeSource]:
     at = arrival.path_time
     if at is None or arrival.path not in _NETWORK_PATHS or at < YEAR_2000:
         return stamp.at, "gateway"
-    if stamp.span.trusted and at > stamp.at + _NETWORK_LEAD:
+    if stamp.span.trusted and at > stamp.at + NETWORK_LEAD:
         return stamp.at, "gateway"
     return at, "network"
+
+
+def is_live(arrival: Arrival, stamp: Stamp) -> bool:
+    """Whether it was sent a moment ago. Only then is its age a measure of anything."""
+    if arrival.path in _QUEUED_PATHS or arrival.waited or arrival.resent or arrival.retained:
+        return False
+    at = arrival.path_time
+    return at is None or not stamp.span.trusted or stamp.at - at <= HARMLESS_SKEW
 
 
 class Timing:
     """Makes timed and keyed copies from readings."""
 
-    def __init__(self, rules: ClockConfig, store_id: str) -> None:
+    def __init__(self, rules: TimeRules, store_id: str) -> None:
         self._rules = rules
         self._laps = Laps()
         # Keeps our fingerprints apart from those of another gateway in the same millisecond.
@@ -64,54 +74,75 @@ class Timing:
             stated,
             reading.values,
             [delivery],
+            0 if stamp.span.voucher else model.UNSYNCED_CLOCK,
             precision=reading.precision,
             twins=reading.twins,
         )
-        if has_own_time(reading):
-            if _is_date(reading.true_time):
-                copy.time, copy.time_source = reading.true_time, "true"
-                if not _is_date(stated):
-                    copy.key_time = reading.true_time
-        else:
-            self._key_by_arrival(copy, reading, position, arrival, stamp)
+        is_keyed = has_own_time(reading)
+        if not is_keyed:
+            _time_by_arrival(copy, reading, arrival, stamp)
+        if _is_date(reading.true_time):
+            copy.time, copy.time_source = reading.true_time, "true"
+            if not _is_date(stated):
+                copy.key_time = reading.true_time
+        elif stated is not None and not reading.bad_time:
+            if reading.skew is not None and _is_date(stated + reading.skew):
+                copy.time, copy.time_source = stated + reading.skew, "derived"
+            elif reading.sent_time is not None or arrival.clock is not None:
+                copy.skew = _skew(reading, stated, arrival, stamp)
+                allow_for_skew(copy)
+        if not is_keyed:
+            self._key_by_arrival(copy, reading, position, arrival)
         if copy.twins:
             at = receive_time(arrival, stamp)[0]
             copy.twins = tuple(replace(t, time=at) if t.time == RECEIVED else t for t in copy.twins)
-        self._judge(copy, stamp)
+        judge(copy, self._rules)
         return copy
 
     def _key_by_arrival(
-        self, copy: Record, reading: Reading, position: int, arrival: Arrival, stamp: Stamp
+        self, copy: Record, reading: Reading, position: int, arrival: Arrival
     ) -> None:
         """Give it a key that nothing else has, so that only an id or a twin makes it a repeat."""
         copy.fingerprint = self._salt + copy.deliveries[0].event + (position << 40)
-        copy.key_time, source = receive_time(arrival, stamp)
         own_id, window = reading.message_id, reading.id_window
-        if reading.time is None and reading.true_time is None and not reading.bad_time:
-            copy.time, copy.time_source = copy.key_time, source
-        else:
-            copy.flags = model.BAD_TS
-            copy.reason = reading.bad_time or _likely_cause(copy.time)
-            if own_id is None and reading.time is not None:
-                own_id, window = str(reading.time), COUNTER_WINDOW
+        if own_id is None and reading.time is not None:
+            own_id, window = str(reading.time), COUNTER_WINDOW
         if own_id is not None and _identifies_a_message(own_id, window, arrival):
             lap = self._laps.lap_of(copy.device, own_id, copy.key_time, window)
-            copy.twins += (_id_twin(digest(own_id, reading.values, lap), window),)
+            # A derived time is the same however late the repeat comes.
+            at = copy.time if copy.time_source == "derived" else None
+            copy.twins += (_id_twin(digest(own_id, reading.values, lap), window, at),)
         if arrival.message_id is not None:
             signature = digest(arrival.message_id, arrival.payload, position)
             copy.twins += (_id_twin(signature, arrival.id_window),)
 
-    def _judge(self, copy: Record, stamp: Stamp) -> None:
-        if not stamp.span.trusted:
-            copy.flags |= model.UNSYNCED_CLOCK  # a clock that may be wrong condemns nothing
-        elif copy.time is not None and not copy.flags:
-            lead, oldest = copy.time - stamp.at, self._rules.oldest_accepted
-            if lead > self._rules.future_tolerance:
-                copy.flags = model.CLOCK_AHEAD
-                copy.reason = f"dated {format_duration(lead)} after it arrived"
-            elif oldest is not None and -lead > oldest:
-                copy.flags = model.TOO_OLD
-                copy.reason = f"{format_duration(-lead)} old on arrival, beyond oldest_accepted"
+
+def _time_by_arrival(copy: Record, reading: Reading, arrival: Arrival, stamp: Stamp) -> None:
+    copy.key_time, source = receive_time(arrival, stamp)
+    if reading.time is None and reading.true_time is None and not reading.bad_time:
+        copy.time, copy.time_source = copy.key_time, source
+        if source == "gateway" and (arrival.waited or arrival.resent):
+            copy.flags |= model.QUEUED
+    else:
+        copy.flags |= model.BAD_TS
+        copy.reason = reading.bad_time or _likely_cause(copy.time)
+
+
+def _skew(reading: Reading, stated: int, arrival: Arrival, stamp: Stamp) -> int | None:
+    """What the device's clock lacked, if anything measures it. Delay is not skew."""
+    live, trusted, sent = is_live(arrival, stamp), stamp.span.trusted, reading.sent_time
+    by_message = None
+    if live and sent is not None and sent >= stated - HARMLESS_SKEW:
+        by_message = stamp.at - sent
+    clock = arrival.clock
+    by_heartbeat = clock.skew_of(stated, stamp.at) if clock else None
+    if clock is None or by_heartbeat is None or (by_message is not None and not clock.is_fresh):
+        return by_message
+    # A reading that is dated as it arrives is from a clock that was set since the heartbeat.
+    is_set = trusted and live and abs(stamp.at - stated) <= HARMLESS_SKEW
+    if is_set or (trusted and abs(by_heartbeat) <= HARMLESS_SKEW):
+        return None if sent is None else 0
+    return by_heartbeat
 
 
 def _identifies_a_message(own_id: str, window: int, arrival: Arrival) -> bool:
@@ -124,8 +155,8 @@ def _is_date(time: int | None) -> TypeGuard[int]:
     return time is not None and YEAR_2000 <= time <= LATEST
 
 
-def _id_twin(signature: int, window: int) -> Twin:
-    return Twin(signature, form=0, time=RECEIVED, within=0, within_form=window)
+def _id_twin(signature: int, window: int, at: int | None = None) -> Twin:
+    return Twin(signature, 0, RECEIVED if at is None else at, within=0, within_form=window)
 
 
 def _likely_cause(time: int | None) -> str:

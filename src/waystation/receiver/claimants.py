@@ -23,6 +23,8 @@ def identify(store: ReceiverStore, sender: int, site: str, theirs: Device) -> Cl
             device = devices.create(theirs.uid, theirs.name, theirs.hardware, site)
 
     claimant = store.save_claimant(sender, theirs, device.id)
+    if known is not None and known.device != device.id and not store.claimants_of(known.device):
+        store.corrections.add_job("merge", known.device, device.id)
     claimed = [each for other in store.claimants_of(device.id) for each in other.hardware]
     devices.unbind(device, set(device.hardware) - set(claimed))
     devices.bind(device, [site_name, *gained])
@@ -33,10 +35,10 @@ def identify(store: ReceiverStore, sender: int, site: str, theirs: Device) -> Cl
 
 
 def _owner(store: ReceiverStore, sender: int, hardware: list[str]) -> Device | None:
-    """The device with one of these ids, unless this gateway has just taken the id from it."""
+    """The device with one of these ids, unless this gateway has moved the id away from it."""
     for identity in hardware:
         if (device := store.devices.find([identity])) and not any(
-            each.sender == sender and identity in each.hardware and is_named(device)
+            each.sender == sender and identity in each.hardware
             for each in store.claimants_of(device.id)
         ):
             return device

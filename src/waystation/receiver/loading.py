@@ -3,11 +3,14 @@
 from typing import Final
 
 from waystation import times
+from waystation.config.policies import TimeRules
+from waystation.config.receiver import ReceiverConfig
 from waystation.matching import reconcile
 from waystation.merging import Effect, agree, content
 from waystation.model import CONFLICT, RETRACTED, Record
 from waystation.receiver.claimants import identify
 from waystation.store.receiver import Claim, Claimant, ReceiverStore, claim_key
+from waystation.timekeeping.correcting import correct
 from waystation.wire.batches import Received
 from waystation.wire.messages import Hello
 
@@ -18,7 +21,8 @@ _SUPERSEDED: Final = 2**60  # above every fingerprint that a gateway can send
 class Loader:
     """Serves one connection, and is thrown away with it if a batch fails."""
 
-    def __init__(self, store: ReceiverStore, hello: Hello) -> None:
+    def __init__(self, store: ReceiverStore, hello: Hello, config: ReceiverConfig) -> None:
+        self.config = config
         self._store = store
         self._hello = hello
         self._sender, self.received = store.sender(hello.gateway, hello.store)
@@ -38,7 +42,7 @@ class Loader:
                     delivery.gateway, delivery.event = self._hello.gateway, 0
                 claim = store.new_claim(copy, claimant.id, number)
                 claims[claim_key(claim)] = claim, copy
-            _Merger(store).take(list(claims.values()))
+            _Merger(store, self.config.time_rules).take(list(claims.values()))
             store.finish_batch(number, max(times.now(), collected_at))
 
     def _identify(self, batch: Received) -> dict[int, Claimant]:
@@ -48,11 +52,22 @@ class Loader:
             if device.uid not in self._claimants:
                 claimant = identify(self._store, self._sender, self._hello.site, device)
                 self._claimants[device.uid] = claimant
+                ours = self._store.devices.get(claimant.device)
+                self._store.corrections.assign(ours.id, self.config.policy(ours).assignments)
         return {number: self._claimants[device.uid] for number, device in batch.devices.items()}
 
 
+def assign_all(store: ReceiverStore, config: ReceiverConfig) -> None:
+    """Bring the store's assignments in line with the config."""
+    with store.transaction():
+        named = [each for _, name in config.policies for each in store.devices.with_name(name)]
+        for device in {*named, *map(store.devices.get, store.corrections.book.assignments)}:
+            store.corrections.assign(device.id, config.policy(device).assignments)
+
+
 class _Merger:
-    def __init__(self, store: ReceiverStore) -> None:
+    def __init__(self, store: ReceiverStore, rules: TimeRules) -> None:
+        self._rules = rules
         self._store = store
         self._ledger = store.ledger()
         self._unsaved: list[Claim] = []
@@ -75,6 +90,7 @@ class _Merger:
 
     def _place(self, claim: Claim, copy: Record, known: Record | None) -> None:
         self._unsaved.append(claim)
+        correct(copy, self._store.corrections.book, self._rules)
         if copy.flags & RETRACTED:  # it adds nothing, and takes nothing from other claims
             if (record := known or self._ledger.get(copy.key)) is None:
                 self._ledger.add(record := copy)

@@ -2,6 +2,9 @@
 
 import hashlib
 import logging
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Final
 
 import trio
@@ -13,16 +16,20 @@ from trio_websocket import (
 )
 from wsproto.utilities import ProtocolError as WebSocketError
 
-from waystation import listening, service, times
-from waystation.config.receiver import ReceiverConfig
+from waystation import control, curating, listening, service, times
+from waystation.config.files import ConfigFile
+from waystation.config.receiver import ReceiverConfig, load
 from waystation.errors import LinkError, UserError
-from waystation.receiver.loading import Loader
+from waystation.receiver.loading import Loader, assign_all
 from waystation.store import database, schema
-from waystation.store.receiver import ReceiverStore
+from waystation.store.receiver import Contact, ReceiverStore
 from waystation.store.worker import Worker
+from waystation.supervisor import Health, supervise
+from waystation.timekeeping.corrector import Corrector
+from waystation.upstreams.interface import Pulse
 from waystation.wire import messages
 from waystation.wire.batches import BatchDecoder
-from waystation.wire.messages import POLICY_VIOLATION, Hello, ProtocolError, Welcome
+from waystation.wire.messages import POLICY_VIOLATION, Hello, Now, ProtocolError, Welcome
 from waystation.wire.stream import WatchedStream
 
 log = logging.getLogger(__name__)
@@ -31,6 +38,7 @@ GREETING_TIMEOUT: Final = 30.0
 MAX_GREETING: Final = 256
 # Past these the oldest is dropped, which is most likely a connection whose far end has vanished.
 MAX_CONNECTIONS_PER_GATEWAY: Final = 4
+_RETRY: Final = 4.0
 _SERVER_ERROR: Final = 1011
 _CLOSE_TIMEOUT: Final = 2.0
 
@@ -42,6 +50,7 @@ def run(config: ReceiverConfig) -> None:
 
 class Receiver:
     def __init__(self, config: ReceiverConfig, store: ReceiverStore) -> None:
+        self._config = config
         self._listen = config.listen
         # Looking up digests takes no longer for a nearly right token than for a wrong one.
         self._gateways = {
@@ -54,15 +63,38 @@ class Receiver:
             gateway: listening.Slots(MAX_CONNECTIONS_PER_GATEWAY) for gateway in config.gateway_ids
         }
         self._loading = trio.Lock()
+        self._corrector = Corrector(store, self._worker, config.time_rules, lambda: None)
+        self._newest: dict[str, WebSocketConnection] = {}  # of each gateway's connections
 
     async def serve(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         try:
             listeners = await listening.bind(self._listen)
         except LinkError as error:
             raise UserError(f"{error}. Stop what uses it, or change receiver.listen.") from None
-        log.info("listening on %s for %d gateways", self._listen, len(self._gateways))
-        task_status.started()
-        await listening.serve(listeners, self._listen.tls, self._handle)
+        commands = partial(control.serve, self._config.store_path, self._answer)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(supervise, commands, Health("control"), _RETRY)
+            nursery.start_soon(supervise, self._correct, Health("corrections"), _RETRY)
+            log.info("listening on %s for %d gateways", self._listen, len(self._gateways))
+            task_status.started()
+            await listening.serve(listeners, self._listen.tls, self._handle)
+
+    async def _correct(self, health: Health) -> None:
+        await self._worker.run(assign_all, self._store, self._config)
+        await self._corrector.run(health)
+
+    async def _answer(self, request: control.Request) -> object:
+        number = None
+        if isinstance(request, control.Curate | control.Undo):
+            number = await self._worker.run(curating.carry_out, self._store, request)
+        elif isinstance(request, control.ReloadDevices):
+            path = self._config.path
+            if Path(request.config).resolve() != path.resolve():
+                raise UserError(f"The receiver that holds this store runs from {path}.")
+            self._config.policies = load(ConfigFile(path), links=False).policies
+            await self._worker.run(assign_all, self._store, self._config)
+        self._corrector.look_for_work()
+        return number
 
     async def _handle(self, stream: trio.abc.Stream, peer: str) -> None:
         try:
@@ -109,19 +141,38 @@ class Receiver:
         hello = messages.decode(await socket.get_message(), Hello)
         if hello.gateway != gateway:
             raise ProtocolError(f"this token is for gateway {gateway}, not {hello.gateway}")
-        loader = await self._worker.run(Loader, self._store, hello)
-        decoder = BatchDecoder(hello.site)
-        await socket.send_message(messages.encode(Welcome(loader.received)))
+        loader = await self._worker.run(Loader, self._store, hello, self._config)
+        decoder, contact = BatchDecoder(hello.site), None
+        await socket.send_message(messages.encode(Welcome(loader.received, times.now())))
         log.info("%s: connected from %s", gateway, peer)
-        while True:
-            message = await socket.get_message()
-            collected_at = times.now()
-            async with self._loading:  # so that one batch at a time is unpacked in memory
-                batch = decoder.decode(message)
-                await self._worker.run(loader.load, batch, collected_at)
-                through = batch.through
-                del batch
-            await socket.send_message(messages.encode(through))
+        self._newest[gateway] = socket
+        try:
+            while True:
+                message = await socket.get_message()
+                taken = await self._take(loader, decoder, message)
+                if isinstance(taken, Pulse):
+                    contact = Contact(taken, times.now(), connected=True)
+                    await self._worker.run(self._store.save_contact, gateway, contact)
+                answer = Now(times.now()) if isinstance(taken, Pulse) else taken
+                await socket.send_message(messages.encode(answer))
+        finally:
+            if contact is not None and self._newest[gateway] is socket:
+                contact.connected = False
+                with trio.move_on_after(_CLOSE_TIMEOUT, shield=True), suppress(LinkError):
+                    await self._worker.run(self._store.save_contact, gateway, contact)
+
+    async def _take(
+        self, loader: Loader, decoder: BatchDecoder, message: bytes | str
+    ) -> int | Pulse:
+        """A heartbeat, or how far a batch that is now on disk goes."""
+        collected_at = times.now()
+        async with self._loading:  # so that one batch at a time is unpacked in memory
+            batch = decoder.decode(message)
+            if isinstance(batch, Pulse):
+                return batch
+            await self._worker.run(loader.load, batch, collected_at)
+        self._corrector.look_for_work()
+        return batch.through
 
 
 def _digest(token: bytes) -> bytes:

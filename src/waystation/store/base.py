@@ -6,12 +6,15 @@ from contextlib import contextmanager
 import apsw
 
 from waystation.store import database
+from waystation.store.corrections import Corrections
 from waystation.store.devices import Devices
 from waystation.store.ledger import StoreLedger
 from waystation.store.records import Records
 
 
 class Store:
+    is_receivers = False
+
     def __init__(self, connection: apsw.Connection) -> None:
         self.connection = connection
         self.id: str = connection.execute("SELECT id FROM store").get
@@ -32,3 +35,4 @@ class Store:
     def _open_tables(self) -> None:
         self.devices = Devices(self.connection)
         self.records = Records(self.connection)
+        self.corrections = Corrections(self.connection, self.records, self.is_receivers)

@@ -39,6 +39,9 @@ class Devices:
     def with_name(self, name: str) -> list[Device]:
         return self._select("name = ?", name)
 
+    def all(self) -> list[Device]:
+        return self._select("id > ?", 0)
+
     def identities(self, number: int) -> list[str]:
         sql = "SELECT identity FROM identities WHERE device = ?"
         return [identity for (identity,) in self._connection.execute(sql, (number,))]

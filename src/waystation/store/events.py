@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from waystation.clock import ClockSpan, Stamp
+from waystation.liveness.clocks import DeviceClock
 from waystation.model import Path
 from waystation.store import queries
 from waystation.store.interning import Interned
@@ -54,6 +55,8 @@ class _Facts(Struct, array_like=True, omit_defaults=True, gc=False):
     problem: str | None = None
     note: str | None = None
     secret: bool = False
+    waited: bool = False
+    clock: DeviceClock | None = None
 
 
 _NO_FACTS: Final = _Facts()
@@ -66,6 +69,38 @@ class Events:
         self.origins = Interned(connection, "origins", Origin)
         self.clocks = Interned(connection, "clocks", ClockSpan)
         self._rows: list[tuple[Any, ...]] = []
+        self._first_trusted: dict[str, ClockSpan | None] = {}
+
+    def first_trusted(self, boot_id: str) -> ClockSpan | None:
+        """The span by which a boot's earlier times are repaired."""
+        if boot_id not in self._first_trusted:
+            condition = "body ->> 'boot_id' = ? AND body ->> 'voucher' IS NOT NULL ORDER BY id"
+            self._first_trusted[boot_id] = self.clocks.where(condition, boot_id)
+        return self._first_trusted[boot_id]
+
+    def note_span(self, span: ClockSpan) -> int:
+        if span.trusted and self.first_trusted(span.boot_id) is None:
+            self._first_trusted[span.boot_id] = span
+        return self.clocks.id_of(span)
+
+    def repaired(self, stamp: Stamp) -> Stamp:
+        """The stamp as it should have been, if we have since learnt that."""
+        span = None if stamp.span.trusted else self.first_trusted(stamp.span.boot_id)
+        return stamp if span is None else stamp.moved_to(span)
+
+    def true_times(self, numbers: list[int]) -> dict[int, int]:
+        """When these events arrived, for those whose boot has had a trusted clock."""
+        sql = "SELECT id, clock, ingested_at FROM (VALUES {rows}) CROSS JOIN events ON id = column1"
+        rows = queries.in_bulk(self._connection, sql, [(number,) for number in numbers])
+        stamps = {n: self.repaired(Stamp(at, self.clocks.get(clock))) for n, clock, at in rows}
+        return {number: stamp.at for number, stamp in stamps.items() if stamp.span.trusted}
+
+    def problems_by_sender(self) -> list[tuple[str | None, int, str]]:
+        """How many bad frames each sender has, and what is wrong with the latest."""
+        sql = """SELECT body ->> 2, count(*), problem, max(event) FROM remarks
+            CROSS JOIN events ON events.id = event CROSS JOIN origins ON origins.id = origin
+            WHERE problem IS NOT NULL GROUP BY 1"""
+        return [row[:3] for row in queries.all_rows(self._connection, sql)]
 
     def last_id(self) -> int:
         return self._connection.execute("SELECT max(id) FROM events").get or 0
@@ -83,6 +118,8 @@ class Events:
             arrival.problem,
             arrival.note,
             arrival.secret,
+            arrival.waited or arrival.resent,
+            arrival.clock,
         )
         blob = None if facts == _NO_FACTS else _encode(facts)
         self._rows.append((number, origin, clock, at, arrival.packet_id, arrival.payload, blob))

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from waystation.clock import Clock, ClockSpan
 from waystation.store.base import Store
 from waystation.store.events import Events
 from waystation.store.inbox import Inbox
@@ -14,6 +15,8 @@ class Progress(Struct, frozen=True):
 
 
 class GatewayStore(Store):
+    _noted: tuple[ClockSpan, int] | None
+
     def progress(self, upstream: str) -> Progress:
         sql = "SELECT delivered, delivered_at FROM upstreams WHERE name = ?"
         return Progress(*self.connection.execute(sql, (upstream,)).get or ())
@@ -23,10 +26,36 @@ class GatewayStore(Store):
             row = (upstream, progress.delivered, progress.delivered_at)
             self.connection.execute("INSERT OR REPLACE INTO upstreams VALUES (?, ?, ?)", row)
 
+    def clock(self, trust_system: bool) -> Clock:
+        """Our clock, with all that the store knows of the time."""
+        spans, last = self.events.clocks, self.events.last_id()
+        trusted = spans.where("body ->> 'voucher' IS NOT NULL ORDER BY id DESC")
+        last_true = trusted.since if trusted else 0
+        if last and (stamp := self.events.get(last).stamp).span == trusted:
+            last_true = stamp.at
+        latest = spans.where("true ORDER BY id DESC")
+        if trusted and latest and trusted.boot_id == latest.boot_id:
+            latest = trusted
+        return Clock(trust_system, latest, last_true)
+
+    def note_span(self, span: ClockSpan) -> int:
+        """Its number. The first trusted span of a boot starts the repair of what came before."""
+        if self._noted is None or self._noted[0] is not span:
+            boots = self.memory("")
+            boot_id, head = boots.get("boot") or (None, 0)
+            if boot_id != span.boot_id and self.events.first_trusted(span.boot_id) is None:
+                boots.set("boot", (span.boot_id, head := self.records.head()))
+            is_first = span.trusted and self.events.first_trusted(span.boot_id) is None
+            if is_first and self.records.head() > head:
+                self.corrections.add_job("repair", None, head)
+            self._noted = span, self.events.note_span(span)
+        return self._noted[1]
+
     def memory(self, source: str) -> SourceMemory:
         return SourceMemory(self.connection, source)
 
     def _open_tables(self) -> None:
         super()._open_tables()
         self.events = Events(self.connection)
+        self._noted = None
         self.inbox = Inbox(self.connection)

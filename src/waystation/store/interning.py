@@ -40,8 +40,9 @@ class Interned(Generic[T]):
             self._remember(number, value, body)
         return value
 
-    def latest(self) -> T | None:
-        number = self._query("SELECT max(id) FROM {}")
+    def where(self, condition: str, *bindings: str) -> T | None:
+        """The first value that meets a condition, which may end in an order."""
+        number = self._query(f"SELECT id FROM {{}} WHERE {condition} LIMIT 1", *bindings)
         return self.get(number) if number else None
 
     def _query(self, sql: str, *bindings: str) -> int:

@@ -18,6 +18,12 @@ class SourceMemory:
         value = self._connection.execute(sql, (self._source, key)).get
         return None if value is None else msgspec.msgpack.decode(value)
 
+    def items(self) -> list[tuple[str, Any]]:
+        rows = self._connection.execute(
+            "SELECT key, value FROM memory WHERE source = ?", (self._source,)
+        )
+        return [(key, msgspec.msgpack.decode(value)) for key, value in rows]
+
     def set(self, key: str, value: Any) -> None:
         if value is None:
             sql = "DELETE FROM memory WHERE source = ? AND key = ?"

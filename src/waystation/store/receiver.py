@@ -11,6 +11,8 @@ from waystation.packing import Detail, Row, pack, unpack
 from waystation.store import queries
 from waystation.store.base import Store
 from waystation.store.records import TYPE_NUMBERS
+from waystation.times import SECOND
+from waystation.upstreams.interface import Pulse
 
 _Body = tuple[int, int, int | None, int, list[Any], Detail | None]
 _encode_body = msgspec.msgpack.Encoder().encode
@@ -52,7 +54,29 @@ class BatchTimes(Struct):
     loaded_at: int
 
 
+class Contact(Struct):
+    """A gateway's latest heartbeat."""
+
+    pulse: Pulse
+    heard_at: int
+    connected: bool
+
+    def is_live(self, now: int) -> bool:
+        return self.connected and now - self.heard_at <= 2.5 * self.pulse.interval + SECOND
+
+
 class ReceiverStore(Store):
+    is_receivers = True
+
+    def contacts(self) -> dict[str, Contact]:
+        rows = queries.all_rows(self.connection, "SELECT * FROM contacts")
+        return {gateway: msgspec.msgpack.decode(body, type=Contact) for gateway, body in rows}
+
+    def save_contact(self, gateway: str, contact: Contact) -> None:
+        with self.transaction():
+            row = gateway, _encode_body(contact)
+            self.connection.execute("INSERT OR REPLACE INTO contacts VALUES (?, ?)", row)
+
     def sender(self, gateway: str, store: str) -> tuple[int, int]:
         """A gateway's store's number here, and how far its changes have been received."""
         sql = "SELECT id, received FROM senders WHERE gateway = ? AND store = ?"

@@ -12,6 +12,7 @@ from waystation.store import queries
 from waystation.store.interning import Interned
 
 TYPE_NUMBERS: Final = {name: number for number, name in enumerate(RECORD_TYPES)}
+LIVENESS: Final = TYPE_NUMBERS["liveness"]
 _LISTING_PAGE: Final = 1000
 
 _encode_values = msgspec.json.Encoder().encode
@@ -65,13 +66,17 @@ class Records:
         return records
 
     def stretch(
-        self, after: int, last: int, device: int | None, limit: int
+        self, after: int, last: int, device: int | None, limit: int, changed_after: int = 0
     ) -> tuple[list[Record], int]:
         """The next records by id, if need be only of one device, and how far the search went."""
         through = min(after + queries.ROWS_SEARCHED_AT_ONCE, last)
-        condition = "WHERE id > ? AND id <= ? AND device = coalesce(?, device) ORDER BY id LIMIT ?"
-        records = self._select(condition, after, through, device, limit)
+        condition = """WHERE id > ? AND id <= ? AND device = coalesce(?, device)
+            AND coalesce(changed, id) > ? ORDER BY id LIMIT ?"""
+        records = self._select(condition, after, through, device, changed_after, limit)
         return records, records[-1].id if len(records) == limit else through
+
+    def has_any_of(self, device: int) -> bool:
+        return bool(self._select(f"WHERE device = ? AND NOT flags & {RETRACTED} LIMIT 1", device))
 
     def count_changed(self, after: int) -> int:
         sql = """SELECT (SELECT count(*) FROM records WHERE id > ?1)
@@ -79,9 +84,13 @@ class Records:
         return int(self._connection.execute(sql, (after,)).get)
 
     def count_by_flags(self) -> dict[int, int]:
-        sql = "SELECT flags, count(*) FROM records WHERE flags != 0 GROUP BY flags"
+        sql = f"""SELECT flags, count(*) FROM records
+            WHERE flags AND type != {LIVENESS} GROUP BY flags"""
         counts = dict(queries.all_rows(self._connection, sql))
-        total = self._connection.execute("SELECT count(*) FROM records").get
+        total = self._connection.execute(
+            f"""SELECT (SELECT count(*) FROM records)
+            - (SELECT count(*) FROM records INDEXED BY liveness WHERE type = {LIVENESS})"""
+        ).get
         return {0: total - sum(counts.values()), **counts}
 
     def listing(self, devices: Sequence[int] | None, invalid_too: bool) -> Iterator[list[Record]]:
@@ -94,8 +103,8 @@ class Records:
         self._connection.execute(
             f"""DROP TABLE IF EXISTS temp.listing;
             CREATE TEMP TABLE listing AS SELECT id AS record FROM records
-            WHERE flags & {RETRACTED if invalid_too else INVALID} = 0 {chosen}
-            ORDER BY key_time + coalesce(time_offset, 0), id"""
+            WHERE flags & {RETRACTED if invalid_too else INVALID} = 0
+            AND type != {LIVENESS} {chosen} ORDER BY key_time + coalesce(time_offset, 0), id"""
         )
         condition = """JOIN listing ON id = record
             WHERE listing.rowid > ? AND listing.rowid <= ? ORDER BY listing.rowid"""

@@ -52,6 +52,28 @@ CREATE TABLE records (
 -- Time comes first so that new readings of all devices share the last page.
 CREATE UNIQUE INDEX records_by_key ON records (key_time, device, type, fingerprint);
 CREATE INDEX records_by_change ON records (changed) WHERE changed IS NOT NULL;
+CREATE INDEX liveness ON records (device) WHERE type = 4;
+
+CREATE TABLE curations (
+    device INTEGER NOT NULL,
+    start INTEGER NOT NULL,
+    until INTEGER NOT NULL,
+    shift INTEGER NOT NULL,
+    reason TEXT NOT NULL,
+    author TEXT NOT NULL,
+    made_at INTEGER NOT NULL,
+    id INTEGER PRIMARY KEY,
+    undone_at INTEGER
+) STRICT;
+CREATE TABLE assignments (device INTEGER PRIMARY KEY, body TEXT NOT NULL) STRICT;
+CREATE TABLE jobs (
+    id INTEGER PRIMARY KEY,
+    kind TEXT NOT NULL,
+    device INTEGER,
+    argument INTEGER NOT NULL,
+    done INTEGER NOT NULL,
+    last INTEGER NOT NULL
+) STRICT;
 
 CREATE TABLE twins (
     device INTEGER NOT NULL,
@@ -112,6 +134,10 @@ CREATE TABLE senders (              -- one store of one gateway
     last_batch INTEGER,
     UNIQUE (gateway, store)
 ) STRICT;
+CREATE TABLE contacts (             -- each gateway's latest heartbeat
+    gateway TEXT PRIMARY KEY,
+    body BLOB NOT NULL
+) STRICT, WITHOUT ROWID;
 CREATE TABLE batches (
     id INTEGER PRIMARY KEY,
     sender INTEGER NOT NULL,

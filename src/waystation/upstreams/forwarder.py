@@ -2,8 +2,8 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
-from typing import Final, NoReturn
+from collections.abc import Awaitable, Callable
+from typing import Final, NoReturn, Protocol
 
 import trio
 
@@ -23,6 +23,10 @@ SAVE_INTERVAL: Final = 10.0
 SAVE_EVERY_CHANGES: Final = 5000
 
 
+class Commits(Protocol):
+    next_commit: trio.Event
+
+
 class Forwarder:
     def __init__(
         self,
@@ -31,7 +35,8 @@ class Forwarder:
         sender: Sender,
         store: GatewayStore,
         worker: Worker,
-        next_commit: Callable[[], trio.Event],
+        commits: Commits,
+        corrected: Callable[[], Awaitable[None]],
     ) -> None:
         self.name = name
         self.progress = self._saved = store.progress(name)
@@ -39,7 +44,8 @@ class Forwarder:
         self._sender = sender
         self._store = store
         self._worker = worker
-        self._next_commit = next_commit
+        self._commits = commits
+        self._corrected = corrected
         self._page_bytes = PAGE_BYTES
         self._unanswered: deque[int] = deque()
         self._silence = trio.CancelScope()
@@ -52,9 +58,11 @@ class Forwarder:
             if link.received is not None and link.received < self.progress.delivered:
                 self.progress = Progress(link.received, self.progress.delivered_at)
             self._unanswered.clear()
+            await self._send_pulse(link)
             window = trio.Semaphore(PAGES_IN_FLIGHT)
             with trio.CancelScope() as self._silence:
                 async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._keep_pulsing, link)
                     nursery.start_soon(self._keep_sending, link, window)
                     nursery.start_soon(self._keep_listening, link, window, health)
             # The link may be too slow for pages of this size.
@@ -76,12 +84,26 @@ class Forwarder:
             await self._worker.run(self._store.save_progress, self.name, progress)
             self._saved = progress
 
+    async def _send_pulse(self, link: Link) -> None:
+        if interval := self._upstream.heartbeat:
+            pulse = await self._sender.pulse(self.progress.delivered)
+            pulse.interval = interval
+            await link.send_pulse(pulse)
+
+    async def _keep_pulsing(self, link: Link) -> None:
+        while interval := self._upstream.heartbeat:
+            await trio.sleep(interval / times.SECOND)
+            await self._send_pulse(link)
+
     async def _keep_sending(self, link: Link, window: trio.Semaphore) -> NoReturn:
+        # Connecting may have set off a repair, and a record is cheaper to send once than twice.
+        with trio.move_on_after(ANSWER_TIMEOUT):
+            await self._corrected()
         sent = self.progress.delivered
         while True:
             await window.acquire()
             while True:
-                commit = self._next_commit()
+                commit = self._commits.next_commit
                 page, is_last = await self._worker.run(self._read, sent)
                 if page.records:
                     break
@@ -102,7 +124,7 @@ class Forwarder:
             waiting = ANSWER_TIMEOUT if self._unanswered else math.inf
             self._silence.deadline = trio.current_time() + waiting
             self._page_bytes = min(self._page_bytes + PAGE_BYTES // 64, PAGE_BYTES)
-            self.progress = Progress(through, times.now())
+            self.progress = Progress(through, self._sender.keeper.clock.stamp().at)
             self._unsaved.set()
             health.worked()
             window.release()

@@ -1,7 +1,9 @@
 """The `waystation` upstream: the native protocol over a WebSocket."""
 
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 import trio
 from msgspec import Struct
@@ -15,38 +17,72 @@ from trio_websocket import (
 from wsproto.utilities import ProtocolError as WebSocketError
 
 from waystation import dialling, times
+from waystation.clock import Voucher
 from waystation.config import network
 from waystation.config.network import Endpoint
 from waystation.config.table import Table
 from waystation.errors import LinkError, RefusedError, leaves
 from waystation.packing import Natural
-from waystation.upstreams.interface import Page, Sender
+from waystation.upstreams.interface import Page, Pulse, Sender
 from waystation.wire import messages
 from waystation.wire.batches import BatchEncoder
-from waystation.wire.messages import POLICY_VIOLATION, Hello, ProtocolError, Welcome
+from waystation.wire.messages import POLICY_VIOLATION, Hello, Now, ProtocolError, Welcome
 from waystation.wire.stream import WatchedStream
 
 _MAX_ANSWER_BYTES = 4096
+_MAX_UNANSWERED_PULSES = 100
+_Answer: Any = Natural | Now
 
 
 class NativeLink:
-    def __init__(self, socket: WebSocketConnection, site: str, received: int) -> None:
-        self.received = received
+    def __init__(self, socket: WebSocketConnection, sender: Sender) -> None:
+        self.received = 0
         self._socket = socket
-        self._encoder = BatchEncoder(site)
+        self._sender = sender
+        self._encoder = BatchEncoder(sender.site)
+        self._in_order = trio.Lock()  # as all messages are parts of one compressed stream
+        self._asked = deque[float](maxlen=_MAX_UNANSWERED_PULSES)
+
+    async def greet(self) -> None:
+        sender, asked_at = self._sender, trio.current_time()
+        hello = Hello(sender.gateway, sender.site, sender.store)
+        await self._socket.send_message(messages.encode(hello))
+        welcome = messages.decode(await self._socket.get_message(), Welcome)
+        self.received = welcome.received
+        if welcome.time is not None:
+            await sender.keeper.vouch(*_estimate(welcome.time, asked_at))
 
     async def send(self, page: Page) -> None:
-        sent_at = max(times.now(), 0)
-        message = self._encoder.encode(page.records, page.devices, page.through, sent_at)
-        await self._socket.send_message(message)
+        async with self._in_order:
+            sent_at = max(self._sender.keeper.clock.stamp().at, 0)
+            message = self._encoder.encode(page.records, page.devices, page.through, sent_at)
+            await self._socket.send_message(message)
+
+    async def send_pulse(self, pulse: Pulse) -> None:
+        if len(self._asked) == _MAX_UNANSWERED_PULSES:
+            raise LinkError("the receiver does not answer our heartbeats")
+        self._asked.append(trio.current_time())
+        async with self._in_order:
+            await self._socket.send_message(self._encoder.encode_pulse(pulse))
 
     async def acknowledgement(self) -> int:
-        return messages.decode(await self._socket.get_message(), Natural)
+        while True:
+            answer: int | Now = messages.decode(await self._socket.get_message(), _Answer)
+            if isinstance(answer, int):
+                return answer
+            if self._asked:
+                self._sender.keeper.hear(*_estimate(answer.time, self._asked.popleft()))
+
+
+def _estimate(their_time: int, asked_at: float) -> tuple[int, Voucher, int]:
+    half_round_trip = round((trio.current_time() - asked_at) * 500)
+    return their_time + half_round_trip, "receiver", half_round_trip
 
 
 class NativeUpstream(Struct):
     endpoint: Endpoint
     token: str
+    heartbeat: int
 
     @property
     def address(self) -> str:
@@ -83,9 +119,9 @@ class NativeUpstream(Struct):
             max_message_size=_MAX_ANSWER_BYTES,
         )
         watched.is_open = True
-        await socket.send_message(messages.encode(Hello(sender.gateway, sender.site, sender.store)))
-        welcome = messages.decode(await socket.get_message(), Welcome)
-        return NativeLink(socket, sender.site, welcome.received)
+        link = NativeLink(socket, sender)
+        await link.greet()
+        return link
 
     def _explain(self, error: BaseException) -> LinkError:
         if isinstance(error, ConnectionRejected):
@@ -105,4 +141,5 @@ class NativeUpstream(Struct):
 def build(table: Table) -> NativeUpstream:
     endpoint = network.read_url(table, plain={"ws": 80}, secure={"wss": 443})
     network.refuse_plaintext(table, "url", endpoint, "the token and all records", "Use wss://.")
-    return NativeUpstream(endpoint, network.read_token(table))
+    heartbeat = table.duration("heartbeat", times.SECOND, times.DAY) or times.MINUTE
+    return NativeUpstream(endpoint, network.read_token(table), heartbeat)

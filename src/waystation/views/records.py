@@ -7,7 +7,8 @@ from waystation.identity import format_key
 from waystation.model import FLAG_NAMES, INVALID, PATH_TIME_NAMES, Delivery, Record
 from waystation.store.base import Store
 from waystation.store.receiver import ReceiverStore
-from waystation.times import format_time
+from waystation.timekeeping.correcting import Curation
+from waystation.times import EARLIEST, LATEST, format_duration, format_time
 
 View: TypeAlias = dict[str, Any]
 
@@ -53,6 +54,25 @@ def show_record(store: Store, record: Record) -> View:
     if record.precision:
         view["precision"] = record.precision
     return view
+
+
+def show_curation(store: Store, curation: Curation) -> View:
+    return {
+        "curation": curation.id,
+        "device": store.devices.get(curation.device).name,
+        "from": format_time(curation.start) if curation.start > EARLIEST else None,
+        "until": format_time(curation.end) if curation.end <= LATEST else None,
+        "shift": format_shift(curation.shift),
+        "shift_ms": curation.shift,
+        "reason": curation.reason,
+        "author": curation.author,
+        "made_at": format_time(curation.made_at),
+        "undone_at": format_time(curation.undone_at),
+    }
+
+
+def format_shift(shift: int) -> str:
+    return f"{'-' if shift < 0 else '+'}{format_duration(abs(shift))}"
 
 
 def _show_delivery(delivery: Delivery, first: bool) -> View:

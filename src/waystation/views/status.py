@@ -10,9 +10,9 @@ from waystation.config.receiver import ReceiverConfig
 from waystation.model import CONFLICT, INVALID, RETRACTED
 from waystation.store.base import Store
 from waystation.store.gateway import GatewayStore
-from waystation.store.receiver import ReceiverStore
+from waystation.store.receiver import Contact, ReceiverStore
 from waystation.supervisor import ActorStatus
-from waystation.times import format_time
+from waystation.times import format_time, now
 from waystation.views.events import show_event
 from waystation.views.records import View
 
@@ -21,9 +21,10 @@ _PROBLEM_FIELDS: Final = ("event", "ingested_at", "source", "device", "problem")
 
 
 def gateway_status(config: GatewayConfig, store: GatewayStore) -> View:
-    with control.connect(config.data_dir) as client:
+    with control.connect(config.store_path) as client:
         live = client.ask(control.AskStatus(), control.LiveStatus) if client else None
     actors = {name: _show_actor(actor) for name, actor in (live.actors if live else {}).items()}
+    span = (live.stamp if live else store.clock(config.trust_system).stamp()).span
     upstreams = {}
     for name in config.upstream_names:
         progress = (live and live.progress.get(name)) or store.progress(name)
@@ -37,7 +38,8 @@ def gateway_status(config: GatewayConfig, store: GatewayStore) -> View:
         "gateway": config.id,
         "site": config.site,
         "running": live is not None,
-        "clock_trusted": live and live.clock_trusted,
+        "clock_trusted": span.trusted,
+        "clock_vouched_by": span.voucher,
         **_totals(store, config.store_path),
         "undecodable": store.events.count_problems(),
         "inbox": store.inbox.count(),
@@ -53,8 +55,30 @@ def gateway_status(config: GatewayConfig, store: GatewayStore) -> View:
 
 def receiver_status(config: ReceiverConfig, store: ReceiverStore) -> View:
     heard = dict.fromkeys(config.gateway_ids) | store.last_heard()
-    gateways = {name: {"collected_at": format_time(at)} for name, at in heard.items()}
+    contacts = store.contacts()
+    gateways = {
+        name: {"collected_at": format_time(at), **_show_contact(contacts.get(name))}
+        for name, at in heard.items()
+    }
     return {**_totals(store, config.store_path), "gateways": gateways}
+
+
+def _show_contact(contact: Contact | None) -> View:
+    if contact is None:
+        return {"liveness": "dark", "as_of": None}
+    pulse = contact.pulse
+    return {
+        "liveness": "live" if contact.is_live(now()) else "dark",
+        "as_of": format_time(contact.heard_at),
+        "clock_vouched_by": pulse.clock,
+        "clock_ahead_ms": pulse.time - contact.heard_at,
+        "backlog": pulse.backlog,
+        "backlog_since": format_time(pulse.backlog_since),
+        "disk_free_mb": pulse.disk_free_mb,
+        "undecodable": pulse.undecodable,
+        "inbox_dropped": pulse.dropped,
+        "failing": pulse.failing,
+    }
 
 
 def _totals(store: Store, path: Path) -> View:
@@ -66,6 +90,7 @@ def _totals(store: Store, path: Path) -> View:
         "invalid": sum(n for flags, n in counts.items() if flags & INVALID) - conflicts,
         "conflicts": conflicts,
         "devices": store.devices.count(),
+        "to_correct": store.corrections.remaining(),
         "store_bytes": sum(file.stat().st_size for file in files if file.exists()),
     }
 

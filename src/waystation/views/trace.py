@@ -1,20 +1,23 @@
 """Every delivery and decision behind one record."""
 
+from collections.abc import Iterator
 from typing import Final
 
 from waystation import model
+from waystation.config.policies import TimeRules
 from waystation.errors import UserError
 from waystation.identity import parse_key
 from waystation.model import Record, TimeSource
 from waystation.store.base import Store
 from waystation.store.gateway import GatewayStore
 from waystation.store.receiver import ReceiverStore
+from waystation.timekeeping.correcting import correct
 from waystation.times import format_time
 from waystation.views.events import show_event
-from waystation.views.records import View, show_record, show_records
+from waystation.views.records import View, format_shift, show_record, show_records
 
 _TIME_SOURCES: Final[dict[TimeSource, str]] = {
-    "curated": "An operator corrected its time.",
+    "curated": "The gateway's operator corrected its time.",
     "true": "Its time is exact: the device had it from GNSS, or sent it as true_ts.",
     "derived": "The device's clock was measurably off, and its time is corrected for that.",
     "device": "Its time is the device's own, unchanged.",
@@ -28,6 +31,7 @@ _FLAGS: Final = {
     model.CONFLICT: "It disagrees with a copy that came earlier. That one stands.",
     model.RETRACTED: "It is retracted: another record holds this reading.",
     model.UNSYNCED_CLOCK: "Nothing vouched for the gateway's clock when it arrived.",
+    model.QUEUED: "It had waited in the broker, so it was read earlier than its time says.",
 }
 
 
@@ -40,7 +44,7 @@ def trace(store: Store, key: str) -> View:
         if (other.flags | record.flags) & model.CONFLICT and not other.flags & model.RETRACTED
     ]
     (view,) = show_records(store, [record])
-    view["decisions"] = _decisions(record)
+    view["decisions"] = _decisions(store, record)
     view["conflicts"] = show_records(store, conflicts)
     if isinstance(store, GatewayStore):
         for delivery, shown in zip(record.deliveries, view["deliveries"], strict=True):
@@ -66,8 +70,29 @@ def _find(store: Store, text: str) -> Record:
     raise UserError(f"There is no record {text} in this store.")
 
 
-def _decisions(record: Record) -> list[str]:
-    decisions = [_TIME_SOURCES[record.time_source]]
+def _time_decisions(store: Store, record: Record) -> Iterator[str]:
+    before = record.basis.source if record.basis else record.time_source
+    yield _TIME_SOURCES[before]
+    time, stated = record.time if record.uncurated is None else record.uncurated, record.device_time
+    if before == "derived" and time is not None and stated is not None:
+        measure = "the frame itself" if record.skew is None else "its heartbeats or its sent_ts"
+        yield f"It said {format_time(stated)}, and {measure} showed {format_shift(time - stated)}."
+    elif record.skew is not None and not record.flags & model.UNSYNCED_CLOCK:
+        yield "Its clock was measured, and was within a few seconds of ours."
+    for each in correct(record.duplicate(), store.corrections.book, TimeRules()):
+        yield f"Curation {each.id} shifted it by {format_shift(each.shift)}: {each.reason}"
+    if record.uncurated is not None:
+        yield f"Before curation its time was {format_time(record.uncurated)}."
+    if isinstance(store, GatewayStore):
+        stamped = store.events.get(record.deliveries[0].event).stamp.at
+        if step := record.ingested_at - stamped:
+            yield f"The gateway's clock was wrong, and was repaired by {format_shift(step)}."
+    if record.project or record.entity:
+        yield f"At that time its device was assigned to {record.entity or record.project}."
+
+
+def _decisions(store: Store, record: Record) -> list[str]:
+    decisions = list(_time_decisions(store, record))
     decisions += [
         sentence.format(reason=record.reason)
         for flag, sentence in _FLAGS.items()
@@ -80,7 +105,9 @@ def _decisions(record: Record) -> list[str]:
         times = " and ".join(str(format_time(time)) for time in sorted(forms.values()))
         decisions.append(f"It came as near twins, in forms dated {times}.")
     if record.revision > 1:
-        decisions.append(f"It is at revision {record.revision}, as later copies changed it.")
+        decisions.append(
+            f"It is at revision {record.revision}, as later copies or corrections changed it."
+        )
     return decisions
 
 

@@ -12,6 +12,7 @@ from waystation.identity import HARDWARE, default_uid
 from waystation.model import FLAG_NAMES, Device, Record
 from waystation.packing import Detail, Natural, Offset, Row, Shape, pack, unpack
 from waystation.times import EARLIEST, LATEST
+from waystation.upstreams.interface import Pulse
 from waystation.wire import columns, messages
 from waystation.wire.messages import Batch, DeviceEntry, Group, ProtocolError
 
@@ -19,6 +20,7 @@ from waystation.wire.messages import Batch, DeviceEntry, Group, ProtocolError
 MAX_DICTIONARY: Final = 131_072
 MAX_VALUES_PER_BATCH: Final = 250_000
 
+_SMALL_MAP: Final = 8  # how msgpack begins a heartbeat, where a batch is an array
 _Fingerprint = Annotated[int, Meta(ge=0, lt=2**60)]
 _Flags = Annotated[int, Meta(ge=0, le=sum(FLAG_NAMES))]
 
@@ -60,6 +62,9 @@ class BatchEncoder:
             batch.groups.append(self._group(self._shapes[shape], rows, sent_at))
         return self._compressor.compress(messages.encode(batch))
 
+    def encode_pulse(self, pulse: Pulse) -> bytes:
+        return self._compressor.compress(messages.encode(pulse))
+
     def _entry(self, device: Device) -> DeviceEntry:
         is_default = device.uid == default_uid(self._site, device.name, device.hardware)
         return DeviceEntry(device.name, list(device.hardware), None if is_default else device.uid)
@@ -67,6 +72,7 @@ class BatchEncoder:
     def _group(self, shape: int, rows: list[Row], sent_at: int) -> Group:
         details = [row.detail for row in rows]
         for detail in filter(None, details):
+            detail.basis = None
             for delivery in detail.deliveries:
                 delivery.event = 0  # it means nothing to the receiver
         return Group(
@@ -92,9 +98,12 @@ class BatchDecoder:
         self._shapes: list[Shape] = []
         self._dictionary_size = 0
 
-    def decode(self, message: bytes | str) -> Received:
+    def decode(self, message: bytes | str) -> Received | Pulse:
         """Raises `ProtocolError` unless every record is one that a gateway could have stored."""
-        batch = messages.decode(self._decompressor.decompress(message), Batch)
+        plain = self._decompressor.decompress(message)
+        if plain and plain[0] >> 4 == _SMALL_MAP:
+            return messages.decode(plain, Pulse)
+        batch = messages.decode(plain, Batch)
         try:
             self._learn(batch)
             self._check_size(batch)
@@ -149,6 +158,9 @@ class BatchDecoder:
         ]
         problems: list[str] = []
         for record in records:
+            record.basis = None
+            if shape.type == "liveness" and shape.names != ("liveness",):
+                problems.append("a change of liveness has other values")
             values.sift(record.values, problems)
             if not _has_sound_times(record):
                 problems.append("a time is out of range")
@@ -167,7 +179,7 @@ def _is_hardware(sender: str) -> bool:
 
 
 def _has_sound_times(record: Record) -> bool:
-    times = [record.key_time, record.time or 0, record.device_time or 0]
+    times = [record.key_time, record.time or 0, record.device_time or 0, record.uncurated or 0]
     for delivery in record.deliveries:
         times += (delivery.ingested_at, delivery.path_time or 0, delivery.last_seen_at or 0)
     return min(times) >= EARLIEST and max(times) <= LATEST

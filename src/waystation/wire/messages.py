@@ -38,6 +38,13 @@ class Hello(Struct):
 
 class Welcome(Struct):
     received: Natural
+    time: Time | None = None
+
+
+class Now(Struct):
+    """The answer to a heartbeat."""
+
+    time: Time
 
 
 class DeviceEntry(Struct, array_like=True, omit_defaults=True):

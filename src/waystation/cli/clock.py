@@ -1,0 +1,57 @@
+from pathlib import Path
+
+import click
+
+from waystation import control, times
+from waystation.cli.common import config_option, gateway_store, json_option, load_gateway
+from waystation.cli.output import print_fields, print_json
+from waystation.clock import BEFORE_RELEASE
+from waystation.errors import UserError
+from waystation.times import format_time
+from waystation.writing import open_writer
+
+
+@click.command("clock")
+@config_option()
+@click.option(
+    "--set",
+    "true_time",
+    type=lambda text: times.now() if text == "now" else times.parse_moment(text),
+    metavar="TIME",
+    help="Vouch that it is this time, or with `now` that the system's clock is right.",
+)
+@json_option
+def clock_command(path: Path, true_time: int | None, as_json: bool) -> None:
+    """Show the gateway's time and what vouches for it.
+
+    Vouching repairs what was stamped since the box booted. The system's clock is left alone.
+
+    \b
+    Example:
+      waystation clock --set 2027-03-01T09:30:00+02:00
+    """
+    config = load_gateway(path, links=False)
+    if true_time is not None:
+        if true_time < BEFORE_RELEASE:
+            raise UserError(
+                f"It cannot be {format_time(true_time)}. Give the true time with --set."
+            )
+        with open_writer(config) as writer:
+            writer.vouch(true_time)
+    with control.connect(config.store_path) as client, gateway_store(config) as store:
+        if client is None:
+            stamp = store.clock(config.trust_system).stamp()
+        else:
+            stamp = client.ask(control.AskStatus(), control.LiveStatus).stamp
+    view = {
+        "time": format_time(stamp.at),
+        "trusted": stamp.span.trusted,
+        "vouched_by": stamp.span.voucher,
+        "system_time": format_time(stamp.at - stamp.system_error),
+    }
+    if as_json:
+        print_json([view])
+    else:
+        print_fields(view)
+    if true_time is not None and stamp.span.voucher in ("ntp", "system"):
+        raise UserError("The system's clock is already trusted, and was kept. Set that instead.")

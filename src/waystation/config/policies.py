@@ -1,0 +1,66 @@
+"""What gateway and receiver configs share: rules for time, and what is said of each device."""
+
+from itertools import pairwise
+
+from msgspec import Struct, field
+
+from waystation.config.files import read_name
+from waystation.config.table import Table
+from waystation.times import DAY, EARLIEST, HOUR, LATEST, MINUTE, SECOND, format_time
+
+
+class TimeRules(Struct):
+    future_tolerance: int = HOUR
+    oldest_accepted: int | None = None
+
+
+class Assignment(Struct, frozen=True):
+    project: str | None
+    entity: str | None
+    start: int
+    end: int  # the first moment that it no longer covers
+
+
+class Policy(Struct):
+    assignments: list[Assignment] = field(default_factory=list)
+    # By field, and under "default" for all others.
+    stale_after: dict[str, int] = field(default_factory=dict)
+
+
+def read_time_rules(table: Table) -> TimeRules:
+    return TimeRules(
+        table.duration("future_tolerance", MINUTE, DAY) or HOUR, table.duration("oldest_accepted")
+    )
+
+
+def read_policy(table: Table) -> Policy:
+    assignments = sorted(map(_read_assignment, table.table_array("assignments")), key=_start)
+    for earlier, later in pairwise(assignments):
+        if later.start < earlier.end:
+            moment = format_time(later.start) if later.start > EARLIEST else "the start"
+            fix = "Give the earlier one an until that is no later than the next one's from."
+            raise table.fault("assignments", f"two of them overlap from {moment}", fix)
+    return Policy(assignments, _read_budgets(table))
+
+
+def _start(assignment: Assignment) -> int:
+    return assignment.start
+
+
+def _read_assignment(table: Table) -> Assignment:
+    project, entity = read_name(table, "project"), read_name(table, "entity")
+    start, end = table.moment("from"), table.moment("until")
+    table.finish()
+    if project is None and entity is None:
+        raise table.missing("entity", '"rhino-14"')
+    if start is not None and end is not None and end <= start:
+        raise table.fault("until", "is not after from", "Correct one of them.")
+    return Assignment(project, entity, EARLIEST if start is None else start, end or LATEST + 1)
+
+
+def _read_budgets(table: Table) -> dict[str, int]:
+    if not table.is_table("stale_after"):
+        budget = table.duration("stale_after", SECOND)
+        return {} if budget is None else {"default": budget}
+    budgets = table.table("stale_after")
+    return {name: budgets.duration(name, SECOND) or 0 for name in budgets.unread()}

@@ -1,0 +1,1 @@
+"""Deciding and correcting times, for the gateway and the receiver alike."""

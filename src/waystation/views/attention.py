@@ -1,0 +1,149 @@
+"""What needs an operator, each with the command that mends it."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+
+from waystation import model, times
+from waystation.config.gateway import GatewayConfig
+from waystation.identity import format_key
+from waystation.liveness.monitor import Sighting
+from waystation.model import Device
+from waystation.store import summaries
+from waystation.store.base import Store
+from waystation.store.gateway import GatewayStore
+from waystation.store.receiver import ReceiverStore
+from waystation.store.summaries import Summary
+from waystation.timekeeping.judging import HARMLESS_SKEW
+from waystation.times import SECOND, format_duration, format_time
+from waystation.views.devices import Config, sightings
+from waystation.views.records import View
+
+
+def attention(config: Config, store: Store) -> list[View]:
+    by_device: defaultdict[int, list[Summary]] = defaultdict(list)
+    for summary in summaries.summarise(store):
+        by_device[summary.device].append(summary)
+    seen, advisor = sightings(config, store), _Advisor(config, store)
+    items = list(advisor.about_the_gateways())
+    for number in sorted(by_device.keys() | seen.keys()):
+        device, records = store.devices.get(number), by_device[number]
+        items += advisor.about_its_clock(device, records, seen.get(number))
+        items += advisor.about_its_records(device, records)
+    return items
+
+
+class _Advisor:
+    def __init__(self, config: Config, store: Store) -> None:
+        self._config = config
+        self._store = store
+
+    def about_the_gateways(self) -> Iterator[View]:
+        config, store = self._config, self._store
+        if isinstance(store, GatewayStore) and isinstance(config, GatewayConfig):
+            if not store.clock(config.trust_system).stamp().span.trusted:
+                detail = "Nothing has vouched for this gateway's clock since it booted."
+                yield _item(
+                    "gateway_clock", None, 1, detail, self._command("clock", "--set", "now")
+                )
+            for sender, count, problem in store.events.problems_by_sender():
+                device = store.devices.find([sender]) if sender else None
+                detail = f"The latest: {problem}. Mend the device's profile, then decode again."
+                command = self._command("events", "--problems")
+                if device:
+                    command = self._command("redecode", "--device", device.name)
+                yield _item("undecodable", device, count, detail, command)
+        elif isinstance(store, ReceiverStore):
+            for gateway, contact in store.contacts().items():
+                if not contact.is_live(times.now()):
+                    detail = f"Gateway {gateway} was last heard at {format_time(contact.heard_at)}."
+                    yield _item("gateway_dark", None, 1, detail, self._command("status"))
+                if count := contact.pulse.undecodable:
+                    detail = f"Gateway {gateway} keeps frames that it cannot decode. Run there:"
+                    yield _item("undecodable", None, count, detail, "waystation attention")
+
+    def about_its_clock(
+        self, device: Device, records: list[Summary], sighting: Sighting | None
+    ) -> Iterator[View]:
+        if ahead := _flagged(records, model.CLOCK_AHEAD):
+            lead = -(-max(each.longest_lead or 0 for each in ahead) // SECOND) * SECOND
+            detail = f"Its clock is at least {format_duration(lead)} ahead, so these are invalid."
+            item = _item(
+                "clock_ahead", device, _count(ahead), detail, self._curate(device, ahead, -lead)
+            )
+            yield item | {"clock_ahead_ms": lead}
+        lead = -(sighting.skew or 0) if sighting else 0
+        newest = max(records, key=lambda each: each.last_id, default=None)
+        if not (sighting and sighting.skew is not None) and newest:
+            record = self._store.records.by_id(newest.last_id)
+            if record.time_source == "derived":
+                lead = (record.device_time or 0) - (record.time or 0)
+        if abs(lead) > HARMLESS_SKEW:
+            how = f"{format_duration(abs(lead))} {'fast' if lead > 0 else 'slow'}"
+            detail = f"Its clock is {how}. New times are corrected; curate any from before that."
+            derived = [each for each in records if each.shape.time_source == "derived"]
+            uncorrected = [each for each in records if each.shape.time_source == "device"]
+            command = self._command("records", "--device", device.name)
+            if uncorrected:
+                command = self._curate(device, uncorrected, round(-lead / SECOND) * SECOND)
+            yield _item("clock_wrong", device, _count(derived), detail, command) | {
+                "clock_ahead_ms": lead
+            }
+
+    def about_its_records(self, device: Device, records: list[Summary]) -> Iterator[View]:
+        for flag in (model.BAD_TS, model.TOO_OLD, model.CONFLICT):
+            if flagged := _flagged(records, flag):
+                latest = self._store.records.by_id(max(each.last_id for each in flagged))
+                detail = f"The latest: {latest.reason or 'it disagrees with an earlier copy'}."
+                command = self._command("trace", format_key(device.uid, latest))
+                if flag != model.CONFLICT and isinstance(self._store, GatewayStore):
+                    detail += " Mend the config and decode again, or curate."
+                    command = self._command("redecode", "--device", device.name)
+                yield _item(model.FLAG_NAMES[flag], device, _count(flagged), detail, command)
+
+        valid = [each for each in records if not each.flags & model.INVALID]
+        loose = [each for each in valid if not (each.shape.project or each.shape.entity)]
+        assignments = self._store.corrections.book.assignments
+        # Where animals are assigned at all, a tracker without one has been forgotten.
+        is_tracker = any(assignments.values()) and any(r.shape.type == "position" for r in loose)
+        if loose and (assignments.get(device.id) or len(loose) < len(valid) or is_tracker):
+            start, end = _span(loose)
+            detail = (
+                f"From {format_time(start)} to {format_time(end)} some records belong to nobody. "
+                f"Add to the assignments in [devices.{device.name}], then run:"
+            )
+            yield _item("unattributed", device, _count(loose), detail, self._command("reload"))
+
+    def _curate(self, device: Device, records: list[Summary], shift: int) -> str:
+        start, end = _span(records)
+        return self._command(
+            "curate",
+            *("--device", device.name, *(("--site", device.site) if device.site else ())),
+            *(
+                "--from",
+                str(format_time(start)),
+                "--until",
+                str(format_time(min(end + 1, times.LATEST))),
+            ),
+            *(f"--shift={shift // SECOND:+}s", "--reason", "wrong device clock"),
+        )
+
+    def _command(self, name: str, *arguments: str) -> str:
+        return shlex.join(["waystation", name, "-c", str(self._config.path), *arguments])
+
+
+def _item(kind: str, device: Device | None, count: int, detail: str, command: str) -> View:
+    name = device and device.name
+    return {"kind": kind, "device": name, "count": count, "detail": detail, "command": command}
+
+
+def _flagged(records: list[Summary], flag: int) -> list[Summary]:
+    return [each for each in records if each.flags & flag]
+
+
+def _count(records: list[Summary]) -> int:
+    return sum(each.count for each in records)
+
+
+def _span(records: list[Summary]) -> tuple[int, int]:
+    return min(each.earliest or 0 for each in records), max(each.latest or 0 for each in records)

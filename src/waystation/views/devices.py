@@ -1,0 +1,168 @@
+"""Devices with their liveness, and each one's latest values."""
+
+from collections import defaultdict
+from typing import Final, get_args
+
+from waystation import control, times
+from waystation.config.gateway import GatewayConfig
+from waystation.config.receiver import ReceiverConfig
+from waystation.config.table import suggest
+from waystation.errors import UserError
+from waystation.liveness.monitor import Sighting
+from waystation.liveness.states import Liveness
+from waystation.logs import printable
+from waystation.model import INVALID, UNSYNCED_CLOCK, Device, Record
+from waystation.store import summaries
+from waystation.store.base import Store
+from waystation.store.gateway import GatewayStore
+from waystation.store.receiver import ReceiverStore
+from waystation.times import DAY, MINUTE, format_time
+from waystation.views.records import View
+
+Config = GatewayConfig | ReceiverConfig
+
+DEFAULT_STALE_AFTER: Final = DAY
+_FAR_AHEAD: Final = 180 * DAY
+# A gateway's verdicts queue with its records, so behind an old backlog they are old too.
+_TOLERABLE_BACKLOG: Final = 5 * MINUTE
+_RANKS: Final = get_args(Liveness)
+
+
+def present(config: Config, store: Store) -> int:
+    if isinstance(config, GatewayConfig) and isinstance(store, GatewayStore):
+        return store.clock(config.trust_system).stamp().at
+    return times.now()
+
+
+def find_device(store: Store, name: str, site: str | None = None) -> Device:
+    found = [each for each in store.devices.with_name(printable(name)) if site in (None, each.site)]
+    if len(found) > 1:  # a sender that was bound to another device has left its row behind
+        found = [each for each in found if store.records.has_any_of(each.id)] or found
+    if len({each.site for each in found}) > 1:
+        sites = ", ".join(str(each.site) for each in found)
+        raise UserError(f"Several sites have a device {name!r}. Choose one with --site: {sites}.")
+    if not found:
+        fix = suggest(name, store.devices.names(limit=1000))
+        raise UserError(f"No device {name!r} has been heard. {fix}")
+    return found[-1]
+
+
+def sightings(config: Config, store: Store) -> dict[int, Sighting]:
+    """By device. One that is missing has never had a heartbeat."""
+    changes = summaries.liveness_changes(store)
+    if isinstance(store, ReceiverStore):
+        return _as_gateways_say(store, changes)
+    with control.connect(config.store_path) as client:
+        live = client.ask(control.AskLiveness(), dict[str, Sighting]) if client else {}
+    stopped = {
+        change.device: Sighting("unknown", change.time or 0, change.time or 0, None, None)
+        for change in sorted(changes, key=lambda change: change.id)
+    }
+    ids = {device.name: device.id for device in store.devices.all()}
+    return stopped | {ids[name]: sighting for name, sighting in live.items() if name in ids}
+
+
+def _as_gateways_say(store: ReceiverStore, changes: list[Record]) -> dict[int, Sighting]:
+    contacts, now = store.contacts(), times.now()
+    latest = {
+        (change.device, change.deliveries[0].gateway or ""): change
+        for change in sorted(changes, key=lambda change: (change.time, change.id))
+    }
+    best: dict[int, Sighting] = {}
+    for (device, gateway), change in latest.items():
+        contact, since, state = contacts.get(gateway), change.time or 0, change.values["liveness"]
+        as_of = max(contact.heard_at, since) if contact else since
+        waited = (
+            contact.pulse.time - (contact.pulse.backlog_since or contact.pulse.time)
+            if contact
+            else 0
+        )
+        if not (contact and contact.is_live(now)) or waited > _TOLERABLE_BACKLOG:
+            state, since = "unknown", as_of
+        sighting = Sighting(state if state in _RANKS else "unknown", since, as_of, None, None)
+        best[device] = max(best.get(device, sighting), sighting, key=_aliveness)
+    return best
+
+
+def _aliveness(sighting: Sighting) -> tuple[int, int]:
+    return _RANKS.index(sighting.liveness), sighting.as_of
+
+
+def list_devices(config: Config, store: Store) -> list[View]:
+    seen, now = sightings(config, store), present(config, store)
+    by_device = defaultdict(list)
+    for summary in summaries.summarise(store):
+        by_device[summary.device].append(summary)
+    configured = set(config.devices) if isinstance(config, GatewayConfig) else set()
+    views = []
+    for device in store.devices.all():
+        if device.id in by_device or device.id in seen:
+            configured.discard(device.name)
+            views.append(_show(device, seen.get(device.id), by_device[device.id], now))
+    views += [_show(Device(0, "", name), None, [], now) for name in configured]
+    return sorted(views, key=lambda view: view["device"])
+
+
+def _show(
+    device: Device, sighting: Sighting | None, records: list[summaries.Summary], now: int
+) -> View:
+    valid = [each for each in records if not each.flags & INVALID]
+    newest = max(valid, key=lambda each: each.latest or 0, default=None)
+    skew = sighting.skew if sighting else None
+    return {
+        "device": device.name,
+        "liveness": sighting.liveness if sighting else "unknown",
+        "as_of": format_time(sighting.as_of if sighting else now),
+        "since": format_time(sighting.since if sighting else None),
+        "heartbeat_at": format_time(sighting.heartbeat_at if sighting else None),
+        "clock_ahead_ms": None if skew is None else -skew,
+        "records": sum(each.count for each in records),
+        "last_time": format_time(newest.latest if newest else None),
+        "last_ingested_at": format_time(max((r.last_ingested_at for r in records), default=None)),
+        "project": newest and newest.shape.project,
+        "entity": newest and newest.shape.entity,
+        "hardware": device.hardware,
+    } | ({"site": device.site} if device.site else {})
+
+
+def history(store: Store, device: Device) -> list[View]:
+    """Its liveness as intervals. Each gateway's last one is open."""
+    intervals: list[View] = []
+    open_ones: dict[str | None, View] = {}
+    for change in summaries.liveness_changes(store, device.id):
+        gateway, start = change.deliveries[0].gateway, format_time(change.time)
+        if gateway in open_ones:
+            open_ones[gateway]["end"] = start
+        open_ones[gateway] = {"liveness": change.values["liveness"], "start": start, "end": None}
+        intervals.append(open_ones[gateway])
+        if gateway is not None:
+            intervals[-1]["gateway"] = gateway
+    return intervals
+
+
+def state(config: Config, store: Store, device: Device) -> View:
+    now, budgets = present(config, store), config.stale_after(device)
+    known = now
+    if isinstance(config, GatewayConfig) and isinstance(store, GatewayStore):
+        known = max(now, store.clock(config.trust_system).floor)
+    doubtful_after = known + _FAR_AHEAD
+
+    def newness(record: Record) -> tuple[bool, int, int]:
+        time = record.time or 0
+        is_doubtful = bool(record.flags & UNSYNCED_CLOCK) and time > doubtful_after
+        # Of equal device times the first stands. Equal receive times still came in order.
+        return not is_doubtful, time, record.id if record.device_time is None else -record.id
+
+    fields = {}
+    for record in sorted(
+        summaries.newest_of_each_shape(store, device.id, doubtful_after), key=newness
+    ):
+        for name, value in record.values.items() if record.type != "event" else ():
+            budget = budgets.get(name) or budgets.get("default", DEFAULT_STALE_AFTER)
+            fields[name] = {
+                "value": value,
+                "time": format_time(record.time),
+                "ingested_at": format_time(record.ingested_at),
+                "stale": now - (record.time or 0) > budget,
+            }
+    return dict(sorted(fields.items()))

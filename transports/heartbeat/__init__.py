@@ -1,0 +1,1 @@
+"""Heartbeats, which say only "I am here, and my clock reads this"."""
