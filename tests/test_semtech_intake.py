@@ -28,7 +28,7 @@ def reading(counter, value=None, **options):
 class Gateway(InlineGateway):
     def hear(self, *frames, at=NOW, **options):
         arrivals = datagrams.read(push(*frames, **options), at)
-        batch = Batch("radios", Stamp(at, ClockSpan("boot", 0, True)), arrivals)
+        batch = Batch("radios", Stamp(at, ClockSpan("boot", 0, "ntp")), arrivals)
         return self.pipeline.commit([batch])[0]
 
     def review_inbox(self):

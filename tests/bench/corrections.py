@@ -73,9 +73,7 @@ def main():
             assert done["records"] == RECORDS
             timed("curate --undo", lambda: gateway.ask("curate", "--undo", 1))
             after = daemon.peak_rss_mib()
-            print(
-                f"\nThe gateway's peak RSS was {before:.0f} MiB before curating and {after:.0f} after."
-            )
+            print(f"\nPeak RSS was {before:.0f} MiB before curating and {after:.0f} after.")
         finally:
             daemon.stop(signal.SIGTERM)
     print(f"\n{report.hardware(SCRATCH)}")
