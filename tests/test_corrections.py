@@ -2,6 +2,7 @@
 
 import json
 import random
+import shlex
 
 import pytest
 from hypothesis import given
@@ -18,6 +19,7 @@ from waystation.timekeeping import jobs
 from waystation.timekeeping.correcting import Curation
 from waystation.times import DAY, HOUR, MINUTE, format_time, parse_moment
 from waystation.views import devices
+from waystation.views.attention import attention
 
 JULY = parse_moment("2026-07-01")
 EUI = "dev_eui:0011223344556677"
@@ -129,7 +131,7 @@ def test_the_receivers_own_corrections_win_and_survive_new_claims(gateway, recei
     receiver.config.policies[None, "probe"] = Policy([Assignment("south", "lion-2", 0, 2 * NOW)])
     assign_all(receiver.store, receiver.config)
     receiver.correct()
-    curate(gateway, NOW, NOW + DAY, -3 * HOUR)
+    curate(gateway, NOW, NOW + DAY, -3 * HOUR, made_at=NOW + 1)
     gateway.publish({"ts": NOW + 2 * HOUR, "b": 2})
     gateway.deliver(receiver)
     assert shown(receiver, "time", "entity", "values") == [
@@ -254,6 +256,7 @@ def test_the_commands(site, where, running):
     assert (preview["records"], preview["become_valid"], preview["applied"]) == (3, 3, False)
     assert daemon.ask("state", "probe") == [{}]
     assert daemon.ask("curate", *arguments, "--yes") == [preview | {"curation": 1, "applied": True}]
+    assert "is in force" in waystation("curate", "-c", daemon.config, *arguments, "-y").stderr
     assert daemon.ask("state", "probe")[0]["n"]["time"] == format_time(now)
     assert "set to local time" in " ".join(daemon.trace(daemon.records()[0]["key"])["decisions"])
 
@@ -261,8 +264,6 @@ def test_the_commands(site, where, running):
     assignment = f'assignments = [{{ entity = "rhino-14", from = {format_time(now)} }}]\n'
     daemon.config.write_text(daemon.config.read_text() + table + assignment)
     assert waystation("reload", "-c", daemon.config).returncode == 0
-    if not running:
-        daemon.start()
     wait_until(lambda: daemon.devices()["probe"]["entity"] == "rhino-14")
     assert [(i["kind"], i["count"]) for i in daemon.ask("attention")[0] if i["device"]] == [
         ("unattributed", 2)
@@ -279,3 +280,75 @@ def test_the_commands(site, where, running):
     ]:
         done = waystation("curate", "-c", daemon.config, *mistake)
         assert done.returncode != 0 and fault in done.stderr
+
+
+def test_a_curation_at_the_receiver_adds_to_one_that_it_could_already_see(gateway, receiver):
+    gateway.publish({"ts": NOW + 2 * HOUR, "a": 1})
+    curate(gateway, 0, 2 * NOW, -2 * HOUR)
+    gateway.deliver(receiver)
+    curate(receiver, 0, 2 * NOW, MINUTE, made_at=NOW + 1)
+    assert shown(receiver, "time") == [(format_time(NOW + MINUTE),)]
+
+
+def test_a_better_copy_of_a_curated_record_is_not_lost(gateway):
+    gateway.publish({"ts": NOW + 2 * HOUR, "a": 1})
+    number = curate(gateway, NOW + HOUR, NOW + DAY, -2 * HOUR)
+    gateway.publish({"ts": NOW + 2 * HOUR, "true_ts": NOW - 5000, "a": 1})
+    undo(gateway, number)
+    assert shown(gateway, "time", "time_source") == [(format_time(NOW - 5000), "true")]
+
+
+def test_a_curation_spares_a_later_boot_and_later_measured_times(gateway):
+    gateway.publish({"ts": 5000, "a": 1})
+    curate(gateway, 0, 2 * NOW, DAY * 20_000)
+    gateway.publish({"ts": 9000, "a": 2}, {"ts": NOW, "sent_ts": NOW + DAY, "a": 3}, at=NOW + DAY)
+    assert [source for (source,) in shown(gateway, "time_source")] == [
+        "device",
+        "curated",
+        "device",
+    ]
+
+
+@pytest.mark.parametrize("where", [0, 1])
+def test_binding_keeps_curations_and_drops_conflicts_that_are_none(gateway, receiver, where):
+    gateway.restart("[devices.probe]")
+    gateway.publish({"ts": NOW, "a": 6})
+    bodies = {"ts": NOW, "a": 5}, {"ts": NOW, "a": 6}, {"ts": NOW + 2 * HOUR, "a": 7}
+    gateway.take(*(message(body, EUI) for body in bodies))
+    gateway.deliver(receiver)
+    holder = (gateway, receiver)[where]
+    adopted = devices.find_device(holder.store, "0011223344556677").id
+    curation = Curation(adopted, NOW + HOUR, NOW + DAY, -3 * HOUR, "why", "", NOW)
+    curating.carry_out(holder.store, control.Curate(curation))
+    gateway.restart('[devices.probe]\ndev_eui = "0011223344556677"')
+    gateway.take()
+    gateway.correct()
+    gateway.deliver(receiver)
+    receiver.correct()
+    for each in (holder, receiver):
+        found = [(values["a"], flags) for values, flags in shown(each, "values", "flags")]
+        assert found == [(7, []), (6, []), (5, ["conflict"])]
+
+
+def test_the_commands_that_attention_suggests_move_only_what_is_wrong(gateway):
+    def live(device, minutes, error, **more):
+        at = NOW + minutes * MINUTE
+        body = {"ts": at + error, "arrived": at} | dict.fromkeys(more, at + error)
+        gateway.take(message(body, device), at=at)
+
+    for minutes in range(0, 240, 30):
+        live("slow", minutes, 0)
+        live(
+            "fast", minutes, 2 * HOUR + 1000 if minutes < 100 else 0 if minutes < 200 else 400 * DAY
+        )
+    live("slow", 245, -3 * HOUR)
+    live("slow", 250, -3 * HOUR, sent_ts=True)
+    items = [item for item in attention(gateway.config, gateway.store) if item["device"]]
+    gateway.close()
+    for item in items:
+        assert waystation(*shlex.split(item["command"])[1:], "--yes").returncode == 0
+    gateway.restart()
+    times_ = [
+        (parse_moment(time), values["arrived"]) for time, values in shown(gateway, "time", "values")
+    ]
+    assert len(items) == 3 and all(time == arrived for time, arrived in times_)

@@ -174,6 +174,7 @@ class Gateway:
         if path.resolve() != ours.resolve():
             raise UserError(f"The gateway that holds this store runs from {ours}. Use that config.")
         config = await trio.to_thread.run_sync(lambda: load(ConfigFile(ours), links=True))
+        self._corrector.rules = config.time_rules
         await self._intake.configure(config)
 
 

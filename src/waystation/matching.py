@@ -35,6 +35,12 @@ class Match(Struct, gc=False):
 
 def reconcile(ledger: Ledger, copy: Record, known: Record | None = None) -> Match:
     """File a copy. `known` is its record, if the caller has a better idea than its key."""
+    if copy.flags & CONFLICT:  # where it comes from; here a copy that agrees may have come first
+        known = ledger.get((*copy.key[:3], 0))
+        if known is not None and not known.flags & RETRACTED and agree(known, copy):
+            copy.flags &= ~CONFLICT
+        else:
+            known = None
     keyed = known or ledger.get(copy.key)
     if keyed is None and not copy.twins:
         return _create(ledger, copy, None)

@@ -103,18 +103,18 @@ def _time_rank(record: Record) -> tuple[int, ...]:
 
     Of two receive times the earlier is nearer the reading. Of two device times, either would do.
     """
-    if record.time is None:
+    time, source, flags = record.time, record.time_source, record.flags
+    if record.basis is not None:  # our own corrections can be undone, so they decide nothing
+        time, source, flags = record.basis.time, record.basis.source, record.basis.flags
+    if time is None:
         return (-1,)
-    source = record.basis.source if record.basis else record.time_source
-    if record.skew is not None and not record.flags & UNSYNCED_CLOCK:
+    if source == "device" and record.skew is not None and not flags & UNSYNCED_CLOCK:
         source = "derived"  # a clock that was measured and found right is as good
     # A resent message may carry its old sent_ts, so of two measurements the first stands.
-    tie_break = (
-        0 if source == "derived" else record.time * (-1 if record.device_time is None else 1)
-    )
+    tie_break = 0 if source == "derived" else -time if record.device_time is None else time
     # One early arrival proves a clock ahead, and one timely arrival that it was not too old.
-    verdict = bool(record.flags & CLOCK_AHEAD) - bool(record.flags & TOO_OLD)
-    return record.time_source == "curated", TIME_SOURCES.index(source), tie_break, verdict
+    verdict = bool(flags & CLOCK_AHEAD) - bool(flags & TOO_OLD)
+    return TIME_SOURCES.index(source), tie_break, verdict
 
 
 def _improve_time(record: Record, copy: Record) -> bool:
@@ -125,6 +125,7 @@ def _improve_time(record: Record, copy: Record) -> bool:
     record.flags = record.flags & ~TIME_FLAGS | copy.flags & TIME_FLAGS
     record.project, record.entity = copy.project, copy.entity
     record.skew, record.uncurated, record.basis = copy.skew, copy.uncurated, copy.basis
+    record.curated_at = copy.curated_at
     return True
 
 

@@ -100,6 +100,7 @@ class Basis(Struct, array_like=True, frozen=True, gc=False):
     project: str | None
     entity: str | None
     uncurated: int | None
+    curated_at: int | None
 
 
 class Record(Struct, gc=False):
@@ -122,6 +123,7 @@ class Record(Struct, gc=False):
     entity: str | None = None
     skew: int | None = None  # what the device's clock lacked, as measured against the gateway's
     uncurated: int | None = None  # its time before any curation
+    curated_at: int | None = None
     basis: Basis | None = None
     id: int = 0  # its place in the change sequence of the store that holds it, when new
     changed: int | None = None  # its place since its latest change

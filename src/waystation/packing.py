@@ -52,6 +52,7 @@ class Detail(Struct, array_like=True, omit_defaults=True, gc=False):
     precision: dict[str, Annotated[int, Meta(ge=-30, le=30)]] | None = None
     skew: Offset | None = None
     uncurated: Offset | None = None
+    curated_at: Offset | None = None
     basis: Basis | None = None  # it means nothing to another store
 
 
@@ -129,6 +130,7 @@ def unpack(row: Row) -> Record:
         record.reason, record.precision = detail.reason, detail.precision
         record.skew, record.basis = detail.skew, detail.basis
         record.uncurated = _add(detail.uncurated, base)
+        record.curated_at = _add(detail.curated_at, base)
     return record
 
 
@@ -147,6 +149,7 @@ def _detail(record: Record) -> Detail | None:
         dict(record.precision) if record.precision else None,
         record.skew,
         _add(record.uncurated, -base),
+        _add(record.curated_at, -base),
         record.basis,
     )
 

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import click
@@ -8,7 +9,10 @@ from waystation.cli.output import print_fields, print_json
 from waystation.clock import BEFORE_RELEASE
 from waystation.errors import UserError
 from waystation.times import format_time
+from waystation.views.records import format_shift
 from waystation.writing import open_writer
+
+_LIFETIME = 50 * 365 * times.DAY
 
 
 @click.command("clock")
@@ -32,10 +36,14 @@ def clock_command(path: Path, true_time: int | None, as_json: bool) -> None:
     """
     config = load_gateway(path, links=False)
     if true_time is not None:
-        if true_time < BEFORE_RELEASE:
+        if not BEFORE_RELEASE <= true_time < BEFORE_RELEASE + _LIFETIME:
             raise UserError(
                 f"It cannot be {format_time(true_time)}. Give the true time with --set."
             )
+        if sys.stdin.isatty() and abs(step := true_time - times.now()) > times.DAY:
+            question = f"That is {format_shift(step)} from the system's clock, and stays. Go on?"
+            click.confirm(question, abort=True)
+            true_time = times.now() + step
         with open_writer(config) as writer:
             writer.vouch(true_time)
     with control.connect(config.store_path) as client, gateway_store(config) as store:

@@ -1,9 +1,10 @@
 import os
 import sys
 from pathlib import Path
+from typing import Literal
 
 import click
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from waystation import control, curating, times
 from waystation.cli.common import config_option, json_option, load_config, site_option
@@ -41,6 +42,11 @@ def _shift(text: str) -> int:
     "--until", "end", type=times.parse_moment, metavar="TIME", help="The first time to leave alone."
 )
 @click.option("--shift", type=_shift, metavar="OFFSET", help="To add to each, such as -2h.")
+@click.option(
+    "--only",
+    type=click.Choice(["invalid", "live"]),
+    help="Only invalid records, or only those that the shift brings to their time of arrival.",
+)
 @click.option("--reason", metavar="TEXT", help="Why, for the history.")
 @click.option("--yes", "-y", is_flag=True, help="Apply it without asking.")
 @click.option("--history", is_flag=True, help="List all curations.")
@@ -53,6 +59,7 @@ def curate_command(
     start: int | None,
     end: int | None,
     shift: int | None,
+    only: Literal["invalid", "live"] | None,
     reason: str | None,
     yes: bool,
     history: bool,
@@ -75,7 +82,7 @@ def curate_command(
     with opening.for_reading(config) as store:
         now = present(config, store)
         if history:
-            return _print_history(store, as_json)
+            return _print_history(store, name, as_json)
         if undo is not None:
             if all(each.id != undo or each.undone_at for each in store.corrections.history()):
                 raise UserError(f"No curation {undo} is in force. See: waystation curate --history")
@@ -92,8 +99,9 @@ def curate_command(
             author = printable(os.environ.get("SUDO_USER") or os.environ.get("USER", ""))
             why = printable(reason or "")[:_MAX_REASON]
             curation = Curation(
-                find_device(store, name, site).id, start, end, shift, why, author, now
+                find_device(store, name, site).id, start, end, shift, why, author, now, only
             )
+            _refuse_a_repeat(store, curation)
             request, result = (
                 control.Curate(curation),
                 _show(curating.preview(store, config, curation)),
@@ -113,6 +121,14 @@ def curate_command(
     return None
 
 
+def _refuse_a_repeat(store: Store, new: Curation) -> None:
+    """A command that was cut off has made its curation, and running it again would shift twice."""
+    for each in store.corrections.book.curations.get(new.device, ()):
+        if replace(each, id=0, author=new.author, made_at=new.made_at) == new:
+            fix = "To shift again, give another reason."
+            raise UserError(f"Curation {each.id} is the same, and is in force. {fix}")
+
+
 def _show(preview: curating.Preview) -> View:
     ends = {"first": preview.first, "last": preview.last}
     return asdict(preview) | {
@@ -121,9 +137,10 @@ def _show(preview: curating.Preview) -> View:
     }
 
 
-def _print_history(store: Store, as_json: bool) -> None:
+def _print_history(store: Store, name: str | None, as_json: bool) -> None:
     views = [show_curation(store, each) for each in store.corrections.history()]
-    columns = ("curation", "device", "shift", "made_at", "undone_at", "reason")
+    views = [view for view in views if name in (None, view["device"])]
+    columns = ("curation", "device", "from", "until", "shift", "made_at", "undone_at", "reason")
     if as_json:
         print_json([views])
     elif not print_table(columns, ([view[column] for column in columns] for view in views)):

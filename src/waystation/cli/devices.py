@@ -22,6 +22,7 @@ def devices_command(path: Path, name: str | None, site: str | None, as_json: boo
         if name is None:
             views = list_devices(config, store)
             columns = ["device", "liveness", "as_of", "last_time", "records", "entity"]
+            columns[:0] = ["site"] if store.is_receivers else []
         else:
             views = history(store, find_device(store, name, site))
             columns = ["start", "end", "liveness", *(["gateway"] if store.is_receivers else [])]

@@ -43,9 +43,11 @@ def print_table(
         if title and not count:
             console.print(f"\n{printable(title)}", style="bold")
         count += len(piece)
-        widths = [max(map(len, column)) for column in zip(*piece, strict=True)]
+        widths = [
+            max(map(len, column)) for column in zip(*piece, headings or piece[0], strict=True)
+        ]
         if sum(widths[:-1]) + 2 * len(widths) + min(widths[-1], 30) > console.width:
-            for *head, last in piece:
+            for *head, last in [headings, *piece] if headings else piece:
                 console.print("  ".join(head), soft_wrap=True)
                 console.print(Padding.indent(last, 4))
             continue

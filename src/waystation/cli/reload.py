@@ -4,20 +4,39 @@ import click
 
 from waystation import control
 from waystation.cli.common import config_option, load_config
+from waystation.config.gateway import GatewayConfig
+from waystation.config.receiver import ReceiverConfig
+from waystation.receiver.loading import assign_all
+from waystation.store import opening
+from waystation.store.receiver import ReceiverStore
+from waystation.timekeeping.jobs import take_step
+from waystation.writing import open_writer
 
 
 @click.command("reload")
 @config_option()
 def reload_command(path: Path) -> None:
-    """Make a running gateway or receiver read its devices anew.
+    """Apply changes to the devices in a config, whether or not its daemon is running.
 
     That covers names, profiles and assignments. Records follow in the background, which `status`
     shows. Sources, upstreams and heartbeat intervals need a restart.
     """
     config = load_config(path, links=False, profiles=True)
+    if isinstance(config, GatewayConfig):
+        with open_writer(config):
+            pass
+    else:
+        _reload_receiver(config)
+    click.echo("Reloaded.")
+
+
+def _reload_receiver(config: ReceiverConfig) -> None:
     with control.connect(config.store_path) as client:
-        if client is None:
-            click.echo("It is not running, and will read its config when it starts.")
-        else:
+        if client is not None:
             client.ask(control.ReloadDevices(str(config.path)), type(None))
-            click.echo("Reloaded.")
+            return
+    with opening.for_writing(config) as store:
+        assert isinstance(store, ReceiverStore)
+        assign_all(store, config)
+        while take_step(store, config.time_rules):
+            pass

@@ -25,11 +25,21 @@ def trace_command(path: Path, key: str, as_json: bool) -> None:
     if as_json:
         print_json([view])
         return
-    print_fields({name: value or None for name, value in view.items() if name not in _LISTED_APART})
+    print_fields(
+        {
+            name: None if value in ([], {}) else value
+            for name, value in view.items()
+            if name not in _LISTED_APART
+        }
+    )
     print_table(None, [(sentence,) for sentence in view["decisions"]], "Decisions")
     for number, delivery in enumerate(view["deliveries"], 1):
         hidden = (*_ONLY_IN_JSON, "hex") if "text" in delivery else _ONLY_IN_JSON
-        fields = {name: value or None for name, value in delivery.items() if name not in hidden}
+        fields = {
+            name: None if value in ([], {}) else value
+            for name, value in delivery.items()
+            if name not in hidden
+        }
         print_fields(fields, f"Delivery {number}, by {delivery['path']}")
     for title, names in (
         ("Conflicts", ("key", "ingested_at", "values")),

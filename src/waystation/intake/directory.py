@@ -116,7 +116,7 @@ class Directory:
             device = found.get(name) or self._create(name, hardware)
             senders = (*hardware, *settings.names)
             for other in self._adopted(settings, taken | {device.id}):
-                self._store.corrections.add_job("merge", other.id, device.id)
+                self._store.corrections.merge(other.id, device.id)
             self._store.corrections.assign(device.id, settings.policy.assignments)
             devices.unbind(device, {identity.named(device.name), *device.hardware} - {*senders})
             devices.bind(device, (*senders, *settings.places))

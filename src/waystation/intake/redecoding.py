@@ -145,7 +145,17 @@ class Step:
 
 _DECODED_FIELDS: Final = (
     *("time", "time_source", "device_time", "flags", "reason"),
-    *("values", "precision", "twins", "project", "entity", "skew", "uncurated", "basis"),
+    *(
+        "values",
+        "precision",
+        "twins",
+        "project",
+        "entity",
+        "skew",
+        "uncurated",
+        "curated_at",
+        "basis",
+    ),
 )
 
 

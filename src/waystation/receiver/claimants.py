@@ -24,7 +24,10 @@ def identify(store: ReceiverStore, sender: int, site: str, theirs: Device) -> Cl
 
     claimant = store.save_claimant(sender, theirs, device.id)
     if known is not None and known.device != device.id and not store.claimants_of(known.device):
-        store.corrections.add_job("merge", known.device, device.id)
+        store.corrections.merge(known.device, device.id)
+    for adopted in filter(None, (devices.find([each]) for each in gained)):
+        if adopted.id != device.id and not is_named(adopted):  # the gateway moves its records
+            store.corrections.carry_over(adopted.id, device.id)
     claimed = [each for other in store.claimants_of(device.id) for each in other.hardware]
     devices.unbind(device, set(device.hardware) - set(claimed))
     devices.bind(device, [site_name, *gained])

@@ -6,8 +6,8 @@ from waystation import times
 from waystation.config.policies import TimeRules
 from waystation.config.receiver import ReceiverConfig
 from waystation.matching import reconcile
-from waystation.merging import Effect, agree, content
-from waystation.model import CONFLICT, RETRACTED, Record
+from waystation.merging import Effect, content
+from waystation.model import RETRACTED, Record
 from waystation.receiver.claimants import identify
 from waystation.store.receiver import Claim, Claimant, ReceiverStore, claim_key
 from waystation.timekeeping.correcting import correct
@@ -96,12 +96,6 @@ class _Merger:
                 self._ledger.add(record := copy)
             claim.record, claim.standing = record.id, None
             return
-        if copy.flags & CONFLICT:  # here, another gateway's copy of it may have come first
-            known = self._ledger.get((*copy.key[:3], 0))
-            if known is not None and not known.flags & RETRACTED and agree(known, copy):
-                copy.flags &= ~CONFLICT
-            else:
-                known = None
         match = reconcile(self._ledger, copy, known)
         claim.record = match.record.id
         claim.standing = match.standing.id if match.standing else None

@@ -40,7 +40,7 @@ class Corrections:
         return [Curation(*row) for row in rows]
 
     def curate(self, curation: Curation) -> int:
-        sql = "INSERT INTO curations VALUES (?, ?, ?, ?, ?, ?, ?, NULL, NULL) RETURNING id"
+        sql = "INSERT INTO curations VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL) RETURNING id"
         curation.id = self._connection.execute(sql, msgspec.structs.astuple(curation)[:-2]).get
         self.book.curations.setdefault(curation.device, []).append(curation)
         self.add_job("correct", curation.device)
@@ -54,6 +54,18 @@ class Corrections:
             curations = self.book.curations
             curations[device] = [each for each in curations[device] if each.id != number]
             self.add_job("correct", device)
+
+    def carry_over(self, old: int, new: int) -> None:
+        """Two devices have turned out to be one, and so to have had one clock."""
+        if moved := self.book.curations.pop(old, None):
+            self._connection.execute("UPDATE curations SET device = ? WHERE device = ?", (new, old))
+            together = [*self.book.curations.get(new, ()), *moved]
+            self.book.curations[new] = sorted(together, key=lambda each: each.id)
+            self.add_job("correct", new)
+
+    def merge(self, old: int, new: int) -> None:
+        self.carry_over(old, new)
+        self.add_job("merge", old, new)
 
     def assign(self, device: int, assignments: list[Assignment]) -> None:
         if assignments != self.book.assignments.get(device, []):

@@ -62,6 +62,7 @@ CREATE TABLE curations (
     reason TEXT NOT NULL,
     author TEXT NOT NULL,
     made_at INTEGER NOT NULL,
+    scope TEXT,
     id INTEGER PRIMARY KEY,
     undone_at INTEGER
 ) STRICT;

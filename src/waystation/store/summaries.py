@@ -4,21 +4,25 @@ from typing import Final
 
 from msgspec import Struct
 
-from waystation.model import INVALID, RETRACTED, UNSYNCED_CLOCK, Record
+from waystation.model import CLOCK_AHEAD, INVALID, RETRACTED, UNSYNCED_CLOCK, Record
 from waystation.packing import Shape
 from waystation.store import queries
 from waystation.store.base import Store
 from waystation.store.records import LIVENESS
-from waystation.times import EARLIEST
+from waystation.times import EARLIEST, HOUR
 
 _TIME: Final = "key_time + time_offset"
 # Sorts as the time and then as the number that is given.
 _ORDER: Final = f"format('%015d%019d', {_TIME} - {EARLIEST}, {{}})"
+_LEAD: Final = "(time_offset - ingest_offset)"
 _LAST_ID: Final = 2**62
 
 
 class Summary(Struct):
-    """Of the records that share a device, a shape and their flags."""
+    """Of the records that share a device, a shape and their flags.
+
+    Those that are ahead also share their lead's order of magnitude, which sets a glitch apart.
+    """
 
     device: int
     shape: Shape
@@ -33,13 +37,21 @@ class Summary(Struct):
 
 def summarise(store: Store) -> list[Summary]:
     sql = f"""SELECT device, shape, flags, count(*), min({_TIME}), max({_TIME}),
-            max(time_offset - ingest_offset), max(key_time + ingest_offset), max(id)
+            max({_LEAD}), max(key_time + ingest_offset), max(id)
         FROM records WHERE NOT flags & {RETRACTED} AND type != {LIVENESS}
-        GROUP BY device, shape, flags"""
+        GROUP BY device, shape, flags, iif(flags & {CLOCK_AHEAD}, length({_LEAD} / {HOUR}), 0)"""
     return [
         Summary(device, store.records.shapes.get(shape), *rest)
         for device, shape, *rest in queries.all_rows(store.connection, sql)
     ]
+
+
+def span_with_lead(store: Store, device: int, lead: int, within: int) -> tuple[int, int] | None:
+    """The times of a device's valid records that were about this far ahead on arrival."""
+    sql = f"""SELECT min({_TIME}), max({_TIME}) FROM records WHERE device = ?
+        AND NOT flags & {INVALID} AND time_offset = 0 AND abs({_LEAD} - ?) < ?"""
+    ((first, last),) = queries.all_rows(store.connection, sql, (device, lead, within))
+    return None if first is None else (first, last)
 
 
 def newest_of_each_shape(store: Store, device: int, doubtful_after: int) -> list[Record]:

@@ -1,16 +1,16 @@
 """Curation and attribution. Both follow from a record's own facts, so both can be taken back."""
 
 from collections.abc import Sequence
-from typing import Final
+from typing import Final, Literal
 
 from msgspec import Struct, field
 
 from waystation.config.policies import Assignment, TimeRules
-from waystation.model import BAD_TS, TIME_FLAGS, Basis, Record
+from waystation.model import BAD_TS, INVALID, TIME_FLAGS, Basis, Record
 from waystation.timekeeping.judging import judge
 from waystation.times import EARLIEST, LATEST, MINUTE, YEAR_2000
 
-_EVIDENTLY_LIVE: Final = 5 * MINUTE
+EVIDENTLY_LIVE: Final = 5 * MINUTE
 
 
 class Curation(Struct):
@@ -21,13 +21,24 @@ class Curation(Struct):
     reason: str
     author: str
     made_at: int
+    # Narrows it to invalid records, or to those that it brings to their time of arrival.
+    only: Literal["invalid", "live"] | None = None
     id: int = 0
     undone_at: int | None = None
 
-    def covers(self, time: int, ingested_at: int) -> bool:
-        # A later reading that is dated as it arrives comes from a clock that has been mended.
-        is_mended = ingested_at > self.made_at and abs(time - ingested_at) < _EVIDENTLY_LIVE
-        return self.start <= time < self.end and not is_mended
+    def covers(self, time: int, record: Record) -> bool:
+        if not self.start <= time < self.end or not EARLIEST <= time + self.shift <= LATEST:
+            return False
+        arrived_at = record.ingested_at
+        is_measured = record.skew is not None or record.time_source in ("true", "derived")
+        # Of later readings it spares those of a mended or measured clock, and of a later boot.
+        if arrived_at > self.made_at and (
+            is_measured or time < YEAR_2000 or abs(time - arrived_at) < EVIDENTLY_LIVE
+        ):
+            return False
+        if self.only == "live":
+            return not is_measured and abs(time + self.shift - arrived_at) < EVIDENTLY_LIVE
+        return self.only is None or bool(record.flags & INVALID & TIME_FLAGS)
 
 
 class Book(Struct):
@@ -62,7 +73,8 @@ def uncorrect(record: Record) -> None:
         record.time, record.time_source, record.reason = basis.time, basis.source, basis.reason
         record.flags = record.flags & ~TIME_FLAGS | basis.flags
         record.project, record.entity = basis.project, basis.entity
-        record.uncurated, record.basis = basis.uncurated, None
+        record.uncurated, record.curated_at = basis.uncurated, basis.curated_at
+        record.basis = None
 
 
 def _basis(record: Record) -> Basis:
@@ -74,24 +86,32 @@ def _basis(record: Record) -> Basis:
         record.project,
         record.entity,
         record.uncurated,
+        record.curated_at,
     )
 
 
 def _curate(
     record: Record, shown: int, curations: Sequence[Curation], rules: TimeRules
 ) -> list[Curation]:
-    """If a gateway has mended the same fault, ours replaces its shift instead of adding to it."""
     original = shown if record.uncurated is None else record.uncurated
-    for time in dict.fromkeys((original, shown)):
-        applied = []
-        for each in curations:
-            if each.covers(time, record.ingested_at) and EARLIEST <= time + each.shift <= LATEST:
-                time += each.shift
-                applied.append(each)
-        if applied:
-            record.time, record.time_source, record.uncurated = time, "curated", original
-            record.flags = record.flags & ~BAD_TS | BAD_TS * (time < YEAR_2000)
-            record.reason = "dated before 2000 by its curation"
-            judge(record, rules)
-            return applied
-    return []
+    # Each was made for the times that its author saw, so one that predates the gateway's own
+    # starts from the original time, and replaces the gateway's shift.
+    earlier = [each for each in curations if each.made_at < (record.curated_at or EARLIEST)]
+    time, applied = _shift(original, record, earlier)
+    time, more = _shift(time if applied else shown, record, curations[len(earlier) :])
+    if applied := applied + more:
+        record.time, record.time_source, record.uncurated = time, "curated", original
+        record.curated_at = applied[0].made_at
+        record.flags = record.flags & ~BAD_TS | BAD_TS * (time < YEAR_2000)
+        record.reason = "dated before 2000 by its curation"
+        judge(record, rules)
+    return applied
+
+
+def _shift(time: int, record: Record, curations: Sequence[Curation]) -> tuple[int, list[Curation]]:
+    applied = []
+    for each in curations:
+        if each.covers(time, record):
+            time += each.shift
+            applied.append(each)
+    return time, applied

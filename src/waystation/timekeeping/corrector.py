@@ -19,7 +19,7 @@ class Corrector:
         """`announce` is called after each commit."""
         self._store = store
         self._worker = worker
-        self._rules = rules
+        self.rules = rules
         self._announce = announce
         self._wanted, self._idle = trio.Event(), trio.Event()
 
@@ -36,7 +36,7 @@ class Corrector:
     async def run(self, health: Health) -> NoReturn:
         while True:
             self._wanted = trio.Event()
-            while await self._worker.run(take_step, self._store, self._rules):
+            while await self._worker.run(take_step, self._store, self.rules):
                 health.up("correcting records")
                 health.worked()
                 self._announce()

@@ -1,5 +1,6 @@
 """What needs an operator, each with the command that mends it."""
 
+import json
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,8 +15,9 @@ from waystation.store.base import Store
 from waystation.store.gateway import GatewayStore
 from waystation.store.receiver import ReceiverStore
 from waystation.store.summaries import Summary
+from waystation.timekeeping.correcting import EVIDENTLY_LIVE
 from waystation.timekeeping.judging import HARMLESS_SKEW
-from waystation.times import SECOND, format_duration, format_time
+from waystation.times import HOUR, SECOND, format_duration, format_time
 from waystation.views.devices import Config, sightings
 from waystation.views.records import View
 
@@ -65,12 +67,17 @@ class _Advisor:
     def about_its_clock(
         self, device: Device, records: list[Summary], sighting: Sighting | None
     ) -> Iterator[View]:
-        if ahead := _flagged(records, model.CLOCK_AHEAD):
+        alike = defaultdict(list)
+        for each in _flagged(records, model.CLOCK_AHEAD):
+            alike[len(str((each.longest_lead or 0) // HOUR))].append(each)
+        for ahead in alike.values():
             lead = -(-max(each.longest_lead or 0 for each in ahead) // SECOND) * SECOND
-            detail = f"Its clock is at least {format_duration(lead)} ahead, so these are invalid."
-            item = _item(
-                "clock_ahead", device, _count(ahead), detail, self._curate(device, ahead, -lead)
+            detail = (
+                f"Its clock is at least {format_duration(lead)} ahead, so these are invalid. "
+                "If it buffers readings, valid ones from just before may be as wrong."
             )
+            command = self._curate(device, _span(ahead), -lead, "invalid")
+            item = _item("clock_ahead", device, _count(ahead), detail, command)
             yield item | {"clock_ahead_ms": lead}
         lead = -(sighting.skew or 0) if sighting else 0
         newest = max(records, key=lambda each: each.last_id, default=None)
@@ -82,10 +89,12 @@ class _Advisor:
             how = f"{format_duration(abs(lead))} {'fast' if lead > 0 else 'slow'}"
             detail = f"Its clock is {how}. New times are corrected; curate any from before that."
             derived = [each for each in records if each.shape.time_source == "derived"]
-            uncorrected = [each for each in records if each.shape.time_source == "device"]
             command = self._command("records", "--device", device.name)
-            if uncorrected:
-                command = self._curate(device, uncorrected, round(-lead / SECOND) * SECOND)
+            # Any others may as well be late readings from when the clock was right.
+            if abs(lead) > 2 * EVIDENTLY_LIVE and (
+                span := summaries.span_with_lead(self._store, device.id, lead, EVIDENTLY_LIVE)
+            ):
+                command = self._curate(device, span, round(-lead / SECOND) * SECOND, "live")
             yield _item("clock_wrong", device, _count(derived), detail, command) | {
                 "clock_ahead_ms": lead
             }
@@ -97,7 +106,7 @@ class _Advisor:
                 detail = f"The latest: {latest.reason or 'it disagrees with an earlier copy'}."
                 command = self._command("trace", format_key(device.uid, latest))
                 if flag != model.CONFLICT and isinstance(self._store, GatewayStore):
-                    detail += " Mend the config and decode again, or curate."
+                    detail += " Mend the config and decode again."
                     command = self._command("redecode", "--device", device.name)
                 yield _item(model.FLAG_NAMES[flag], device, _count(flagged), detail, command)
 
@@ -108,24 +117,21 @@ class _Advisor:
         is_tracker = any(assignments.values()) and any(r.shape.type == "position" for r in loose)
         if loose and (assignments.get(device.id) or len(loose) < len(valid) or is_tracker):
             start, end = _span(loose)
+            name = json.dumps(device.name, ensure_ascii=False)
             detail = (
                 f"From {format_time(start)} to {format_time(end)} some records belong to nobody. "
-                f"Add to the assignments in [devices.{device.name}], then run:"
+                f"Add to the assignments in [devices.{name}], then run:"
             )
             yield _item("unattributed", device, _count(loose), detail, self._command("reload"))
 
-    def _curate(self, device: Device, records: list[Summary], shift: int) -> str:
-        start, end = _span(records)
+    def _curate(self, device: Device, span: tuple[int, int], shift: int, only: str) -> str:
+        is_unique = len(self._store.devices.with_name(device.name)) == 1
+        start, end = format_time(span[0]), format_time(min(span[1] + 1, times.LATEST))
         return self._command(
             "curate",
-            *("--device", device.name, *(("--site", device.site) if device.site else ())),
-            *(
-                "--from",
-                str(format_time(start)),
-                "--until",
-                str(format_time(min(end + 1, times.LATEST))),
-            ),
-            *(f"--shift={shift // SECOND:+}s", "--reason", "wrong device clock"),
+            *("--device", device.name if is_unique else device.uid, "--only", only),
+            *(f"--from={start}", f"--until={end}", f"--shift={shift // SECOND:+}s"),
+            *("--reason", "wrong device clock"),
         )
 
     def _command(self, name: str, *arguments: str) -> str:

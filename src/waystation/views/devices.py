@@ -35,16 +35,22 @@ def present(config: Config, store: Store) -> int:
 
 
 def find_device(store: Store, name: str, site: str | None = None) -> Device:
-    found = [each for each in store.devices.with_name(printable(name)) if site in (None, each.site)]
-    if len(found) > 1:  # a sender that was bound to another device has left its row behind
-        found = [each for each in found if store.records.has_any_of(each.id)] or found
-    if len({each.site for each in found}) > 1:
-        sites = ", ".join(str(each.site) for each in found)
-        raise UserError(f"Several sites have a device {name!r}. Choose one with --site: {sites}.")
-    if not found:
+    """By its name or, as the first part of its keys, its uid."""
+    named = store.devices.with_name(printable(name))
+    if not named and (device := store.devices.with_uid(printable(name))):
+        return device
+    if not named:
         fix = suggest(name, store.devices.names(limit=1000))
         raise UserError(f"No device {name!r} has been heard. {fix}")
-    return found[-1]
+    found = [each for each in named if site is None or each.site in (None, site)]
+    if len(found) > 1:  # a sender that was bound to another device has left its row behind
+        found = [each for each in found if store.records.has_any_of(each.id)] or found[-1:]
+    if len(found) != 1:
+        choices = ", ".join(
+            f"{d.uid} ({d.site or ' '.join(d.hardware) or 'by name'})" for d in named
+        )
+        raise UserError(f"Say which {name!r} you mean, with --site or by its uid: {choices}.")
+    return found[0]
 
 
 def sightings(config: Config, store: Store) -> dict[int, Sighting]:

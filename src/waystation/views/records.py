@@ -64,6 +64,7 @@ def show_curation(store: Store, curation: Curation) -> View:
         "until": format_time(curation.end) if curation.end <= LATEST else None,
         "shift": format_shift(curation.shift),
         "shift_ms": curation.shift,
+        "only": curation.only,
         "reason": curation.reason,
         "author": curation.author,
         "made_at": format_time(curation.made_at),
