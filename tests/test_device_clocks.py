@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import signal
+import time
 
 import pytest
 
@@ -64,6 +66,23 @@ CASES = {
         {"clock": heard((HOUR, SLOW), (MINUTE, 0))},
         -30 * MINUTE,
     ),
+    "set since, by its sent_ts": (
+        {"ts": -MINUTE, "sent_ts": 0},
+        {"clock": heard((MINUTE, 2 * HOUR))},
+        None,
+    ),
+    "stepped forward, by its sent_ts": (
+        {"ts": HOUR - DAY, "sent_ts": HOUR},
+        {"clock": heard((MINUTE, 0))},
+        -DAY,
+    ),
+    "rebooted": (
+        {"ts": 3000 - NOW, "sent_ts": 4000 - NOW},
+        {"clock": heard((0, DAY - NOW))},
+        -1000,
+    ),
+    "lost its date": ({"ts": 4000 - NOW, "sent_ts": 4000 - NOW}, {"clock": heard((0, 0))}, 0),
+    "from early in this boot": ({"ts": 1500 - NOW}, {"clock": heard((0, DAY - NOW))}, 1500 - DAY),
     "drift": (
         {"ts": SLOW - 5 * DAY - 50_000},
         {"clock": heard(*((d * DAY, SLOW - d * 10_000) for d in range(10, -1, -1)))},
@@ -96,6 +115,35 @@ def test_a_clock_that_counts_from_boot_is_enough_with_sent_ts(gateway):
         gateway.publish({"ts": 5000, "sent_ts": sent, "a": 1}, at=NOW + sent)
     gateway.publish({"ts": 5000, "sent_ts": 6000, "a": 1}, at=NOW + DAY + 6000)
     assert [parse_moment(r["time"]) - NOW for r in gateway.records(False)] == [5000, DAY + 5000]
+
+
+@pytest.mark.parametrize(
+    ("body", "clock"),
+    [
+        ({"ts": 0}, heard((0, SLOW))),
+        ({"ts": 0, "sent_ts": NOW}, None),
+        ({"ts": 4000}, heard((MINUTE, DAY - NOW))),
+    ],
+)
+def test_a_time_since_boot_that_nothing_places_stays_bad(gateway, body, clock):
+    gateway.take(message(body | {"a": 1}, clock=clock))
+    assert gateway.records()[0]["flags"] == ["bad_ts"]
+
+
+def test_a_stall_on_an_open_connection_is_not_skew(site, broker):
+    gateway = site.gateway(source("mqtt", broker.url)).start("hears")
+    gateway.wait_for_log("subscribed")
+    publish_all(broker.port, [reading("first")])
+    gateway.wait_for_records(1)
+    gateway.process.send_signal(signal.SIGSTOP)
+    now = times.now()
+    beat = "devices/probe/heartbeat", now.to_bytes(8)
+    publish_all(broker.port, [beat, reading("probe", ts=now, sent_ts=now), reading("clockless")])
+    time.sleep(11)
+    gateway.process.send_signal(signal.SIGCONT)
+    found = {r["device"]: (r["time_source"], *r["flags"]) for r in gateway.wait_for_records(3)}
+    assert (found["probe"], found["clockless"]) == (("device",), ("gateway", "queued"))
+    assert gateway.ask("attention")[0] == []
 
 
 def test_sent_ts_does_not_excuse_a_time_in_the_wrong_unit(gateway):

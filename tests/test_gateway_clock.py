@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, datetime
 
+import msgspec
 import pytest
 import trustme
 
@@ -12,7 +13,10 @@ from tests.support.mqtt_wire import publish_all
 from tests.support.processes import serial_source, source, wait_until, waystation
 from tests.test_redecode import redecode
 from waystation import clock, times
-from waystation.clock import Clock
+from waystation.clock import Clock, ClockSpan, Stamp
+from waystation.intake.batches import Batch
+from waystation.liveness.clocks import measure
+from waystation.liveness.monitor import Monitor
 from waystation.times import DAY, HOUR, MINUTE, format_time, parse_moment
 
 TOPIC = "devices/probe/telemetry"
@@ -104,6 +108,70 @@ def test_a_boot_that_never_had_trust_stays_flagged(gateway):
     assert all("unsynced_clock" in record["flags"] for record in before)
 
 
+def sources_and_errors(gateway):
+    records = gateway.records()
+    return [(r["time_source"], parse_moment(r["time"]) - NOW, *r["flags"]) for r in records]
+
+
+def test_repair_does_not_take_a_networks_delay_for_skew(gateway):
+    body = {"ts": NOW - HOUR, "sent_ts": NOW - HOUR, "a": 1}
+    held = message(body, path="lorawan", path_time=NOW - HOUR)
+    gateway.take(held, at=NOW + WRONG, offset=WRONG, trusted=False)
+    gateway.take()
+    gateway.correct()
+    assert sources_and_errors(gateway) == [("device", -HOUR)]
+    assert redecode(gateway) == (0, 0, 0)
+
+
+async def test_a_learnt_offset_reaches_what_arrives_between_a_reboot_and_trust(gateway):
+    measured = Stamp(NOW - DAY, ClockSpan("earlier", 0, "ntp"))
+    saved = "sensors", measure(None, NOW - DAY - 3 * HOUR, NOW - DAY), measured
+    monitor = Monitor(gateway.config, Clock(trust_system=False), {})
+    monitor.restore([("name:probe", msgspec.to_builtins(saved))])
+    known = monitor.clock_for("name:probe", Stamp(NOW + WRONG, ClockSpan("boot", WRONG, None)))
+    waiting = message({"ts": NOW - 4 * HOUR, "a": 1}, waited=True, clock=known)
+    gateway.take(waiting, at=NOW + WRONG, offset=WRONG, trusted=False)
+    gateway.take()
+    gateway.correct()
+    assert sources_and_errors(gateway) == [("derived", -HOUR)]
+    assert redecode(gateway) == (0, 0, 0)
+
+
+async def test_an_offset_follows_a_step_between_two_vouchers(gateway, unsynchronised):
+    ours = Clock(trust_system=False)
+    monitor = Monitor(gateway.config, ours, {})
+    ours.vouch(times.now() + HOUR, "operator")
+    monitor.beat("sensors", "mqtt", "name:probe", times.now())
+    ours.vouch(times.now(), "receiver")
+    assert monitor.sightings()["probe"].skew == pytest.approx(0, abs=2000)
+
+
+def test_a_network_server_on_this_box_has_the_systems_wrong_clock(gateway):
+    stamp = Stamp(NOW, ClockSpan("boot", 0, "receiver"), system_error=-WRONG)
+    uplinks = [message({"a": 1}, path="lorawan", path_time=NOW + error) for error in (WRONG, 0)]
+    gateway.pipeline.commit([Batch("sensors", stamp, uplinks)])
+    assert sources_and_errors(gateway) == [("network", 0)] * 2
+
+
+def test_an_operators_slip_is_repaired_and_mere_drift_is_not(gateway, receiver):
+    def hear(error, voucher, *bodies):
+        stamp = Stamp(NOW + error, ClockSpan("boot", error, voucher))
+        gateway.pipeline.commit([Batch("sensors", stamp, list(map(message, bodies)))])
+        gateway.correct()
+        gateway.deliver(receiver)
+
+    hear(WRONG, None, {"a": 1})
+    hear(365 * DAY, "operator", {"b": 1}, {"ts": NOW, "sent_ts": NOW, "c": 1})
+    hear(-2 * HOUR, "operator", {"ts": NOW - 1, "d": 1})
+    gateway.restart()
+    hear(0, "operator")
+    hear(MINUTE, "receiver")
+    for store in (gateway, receiver):
+        expected = [("device", -1), ("device", 0), ("gateway", 0), ("gateway", 0)]
+        assert sorted(sources_and_errors(store)) == expected
+    assert redecode(gateway) == (0, 0, 0)
+
+
 def is_about_now(text, since):
     return since - 2000 <= parse_moment(text) <= times.now() + 2000
 
@@ -136,6 +204,7 @@ def test_a_wrong_clock_neither_shuts_out_tls_nor_outlives_the_first_contact(site
     assert [record["flags"] for record in records] == [[]] * 3
     assert all(is_about_now(r[name], began) for r in records for name in ("time", "ingested_at"))
     assert {record["key"] for record in stamped} < {record["key"] for record in records}
+    wait_until(lambda: receiver.status()["gateways"]["ridge-1"]["backlog"] < 2)
     assert "was repaired" in " ".join(gateway.trace(stamped[0]["key"])["decisions"])
 
     # Once the time is known, dates count again, though the system's clock is still wrong.

@@ -96,6 +96,20 @@ def test_a_stopped_gateway_is_dark_and_its_devices_unknown(site, broker, end):
     assert [each["liveness"] for each in intervals][:3] == ["quiet", "unknown", "quiet"]
 
 
+def test_restarts_forget_no_silent_device_and_leave_no_dead_gateway_live(site, broker):
+    settings = source("mqtt", broker.url, 'heartbeat = "1s"') + serial_source("gone", "mast")
+    receiver = site.receiver().start()
+    gateway = site.gateway(settings + "[devices.mast]\n" + site.upstream()).start("hears")
+    publish_all(broker.port, [("devices/probe/heartbeat", "")])
+    gateway.wait_for_liveness("probe", "dark")
+    gateway.stop()
+    gateway.start("connected to").wait_for_liveness("probe", "dark")
+    receiver.wait_for_liveness("probe", "dark")
+    receiver.kill()
+    gateway.kill()
+    assert receiver.start().status()["gateways"]["ridge-1"]["liveness"] == "dark"
+
+
 def test_a_heartbeat_overtakes_a_backlog_and_a_retained_one_counts_for_nothing(site, broker):
     publish_all(broker.port, [("devices/ghost/heartbeat", "")], retain=True)
     gateway = site.gateway(source("mqtt", broker.url, 'heartbeat = "1h"')).start("subscribed")
@@ -152,7 +166,7 @@ def test_dark_needs_an_ear_that_is_open_and_hears_something_else():
     assert watch.state(120, Ear(0))[0] == "quiet"
     assert watch.state(130, Ear(0))[0] == "dark"
     assert watch.state(130, Ear(0, heard_at=125))[0] == "dark"
-    for ear in (Ear(None), Ear(0, heard_at=100), Ear(open_since=120)):
+    for ear in (Ear(None), Ear(0, heard_at=100), Ear(open_since=120), Ear(0, 115, deaf_at=125)):
         assert watch.state(130, ear)[0] == "unknown"
 
 

@@ -18,6 +18,7 @@ _RANKS: Final = get_args(Voucher)
 _STEP: Final = 100  # ms; a smaller jump cannot be told from being descheduled between two readings
 _KERNEL_CHECK_INTERVAL: Final = times.SECOND
 _CLOSE_ENOUGH: Final = times.SECOND
+_SLIP: Final = 5 * times.MINUTE
 _OUTRANKS_FOR: Final = times.DAY
 _UNSYNCHRONISED_ERROR: Final = 16_000_000  # µs; timedatectl's test
 
@@ -36,6 +37,12 @@ class ClockSpan(Struct, frozen=True, gc=False):
     @property
     def trusted(self) -> bool:
         return self.voucher is not None
+
+    def shows_slip_in(self, earlier: "ClockSpan") -> bool:
+        """Whether an operator's time was further off than drift explains."""
+        is_comparable = self.trusted and self.boot_id == earlier.boot_id
+        is_far = abs(self.offset - earlier.offset) > _SLIP
+        return earlier.voucher == "operator" and is_comparable and is_far
 
 
 class Stamp(Struct, frozen=True, gc=False):

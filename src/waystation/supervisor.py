@@ -38,14 +38,15 @@ class Health:
         # On trio's clock, for judging whether a device's silence is its own.
         self.up_since: float | None = None
         self.heard_at: float | None = None
+        self.deaf_at = math.inf
         self.on_change: Callable[[], None] = lambda: None
 
     def heard(self, deaf_after: float = math.inf) -> None:
         """For a source that can go deaf without an error: note that it hears something."""
         now = trio.current_time()
-        if self.up_since is not None and now - (self.heard_at or now) > deaf_after:
+        if self.up_since is not None and now > self.deaf_at:
             self.up_since = now
-        self.heard_at = now
+        self.heard_at, self.deaf_at = now, now + deaf_after
 
     def up(self, detail: str) -> None:
         if self._change("up", detail):

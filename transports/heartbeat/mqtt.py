@@ -35,19 +35,20 @@ class HeartbeatListener(Struct):
             await link.open()
             await link.subscribe(self.topic)
             nursery.start_soon(self._keep_pinging, link)
+            nursery.start_soon(link.keep_awake)
             while True:
                 messages, _ = await link.receive()
                 if link.granted_qos is not None:
                     health.up(f"hears {self.topic}")
                     health.heard()
                 for message in messages:
-                    self._hear(message, inlet)
+                    self._hear(message, inlet, link.was_held)
                     health.worked()
 
-    def _hear(self, message: Message, inlet: Inlet) -> None:
+    def _hear(self, message: Message, inlet: Inlet, was_held: bool) -> None:
         if not message.retained and (sender := self.sender_of(message.topic)):
             heartbeat = formats.read_any(message.payload, self.profile_of(sender))
-            inlet.beat("mqtt", sender, heartbeat.time)
+            inlet.beat("mqtt", sender, None if was_held else heartbeat.time)
 
     async def _keep_pinging(self, link: BrokerLink) -> NoReturn:
         """Only a broker that is known to answer makes a device's silence the device's."""

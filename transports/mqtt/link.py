@@ -1,7 +1,8 @@
 """One connection to a broker: its handshakes, and what arrives on it."""
 
+from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Final
+from typing import Final, NoReturn
 
 import trio
 
@@ -13,6 +14,9 @@ from waystation.transports.mqtt.packets import Message, PacketReader
 from waystation.transports.mqtt.session import OldBrokerError, Session
 
 _READ_SIZE: Final = 64 * 1024
+_TICK: Final = 3.0
+_HELD_AFTER: Final = 6.0
+_DOUBT_FOR: Final = 1.0
 
 
 async def with_best_version(broker: Broker, run: Callable[[bool], Awaitable[object]]) -> None:
@@ -36,6 +40,13 @@ class BrokerLink:
         self._reader = PacketReader(version_5)
         self._sending = trio.Lock()
         self._early: list[Message] = []
+        self._awake_at, self._doubt_until = trio.current_time(), 0.0
+        self._pinged_at = deque[float](maxlen=1000)
+
+    @property
+    def was_held(self) -> bool:
+        """Whether what has just come may have waited out a stall of ours or of the network."""
+        return trio.current_time() < self._doubt_until
 
     @property
     def granted_qos(self) -> int | None:
@@ -61,7 +72,14 @@ class BrokerLink:
         early, self._early = self._early, []
         return (early, 0) if early else await self._read()
 
+    async def keep_awake(self) -> NoReturn:
+        """A late tick shows that the process stood still."""
+        while True:
+            self._look_for_stall()
+            await trio.sleep(_TICK)
+
     async def ping(self) -> None:
+        self._pinged_at.append(trio.current_time())
         await self.send(packets.PINGREQ)
 
     async def close(self) -> None:
@@ -88,4 +106,15 @@ class BrokerLink:
         messages, others = self._reader.feed(bytes(data))
         for packet in others:
             self._session.feed(packet)
-        return messages, others.count(packets.PINGRESP)
+        self._look_for_stall()
+        answers = others.count(packets.PINGRESP)
+        for _ in range(min(answers, len(self._pinged_at))):
+            self._pinged_at.popleft()
+        return messages, answers
+
+    def _look_for_stall(self) -> None:
+        now = trio.current_time()
+        unanswered_since = self._pinged_at[0] if self._pinged_at else now
+        if now - min(self._awake_at, unanswered_since) > _HELD_AFTER:
+            self._doubt_until = now + _DOUBT_FOR
+        self._awake_at = now

@@ -77,6 +77,7 @@ class _Connection:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._keep_acknowledging)
                 nursery.start_soon(self._keep_pinging)
+                nursery.start_soon(link.keep_awake)
                 while link.granted_qos is None:
                     await self._receive()
                 caveat = "" if link.granted_qos else ", which keeps nothing for us (QoS 0)"
@@ -98,6 +99,7 @@ class _Connection:
 
     async def _submit(self, messages: list[Message]) -> None:
         now, arrivals = trio.current_time(), []
+        self._lag.is_behind |= self._link.was_held
         waited = self._lag.has_waited(now)
         for message in messages:
             arrival = self._subscriber.interpret(message)

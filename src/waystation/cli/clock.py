@@ -41,7 +41,7 @@ def clock_command(path: Path, true_time: int | None, as_json: bool) -> None:
                 f"It cannot be {format_time(true_time)}. Give the true time with --set."
             )
         if sys.stdin.isatty() and abs(step := true_time - times.now()) > times.DAY:
-            question = f"That is {format_shift(step)} from the system's clock, and stays. Go on?"
+            question = f"That is {format_shift(step)} from the system's clock. Go on?"
             click.confirm(question, abort=True)
             true_time = times.now() + step
         with open_writer(config) as writer:

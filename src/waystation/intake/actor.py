@@ -12,7 +12,7 @@ from waystation.intake.batches import Batch, Tally
 from waystation.intake.pipeline import Pipeline
 from waystation.intake.redecoding import Redecoding
 from waystation.intake.sorting import Sorter
-from waystation.intake.timing import is_live
+from waystation.intake.timing import is_live, with_true_path_time
 from waystation.liveness.monitor import Monitor
 from waystation.model import Path
 from waystation.store.worker import Worker
@@ -201,7 +201,7 @@ class SourceInlet:
     def _divert(self, arrival: Arrival, stamp: Stamp) -> bool:
         """Whether it is a heartbeat and nothing more."""
         heartbeat = self._intake.sorter.heartbeat_in(self._source, arrival)
-        if heartbeat and arrival.sender and is_live(arrival, stamp):
+        if heartbeat and arrival.sender and is_live(with_true_path_time(arrival, stamp), stamp):
             self.beat(arrival.path, arrival.sender, heartbeat.time)
         return bool(heartbeat and not heartbeat.is_data_too)
 

@@ -12,7 +12,8 @@ from waystation.intake.batches import Batch, Problem, Tally
 from waystation.intake.decoding import Decoder, Outcome
 from waystation.intake.directory import Directory
 from waystation.intake.sorting import Sorter
-from waystation.intake.timing import is_live
+from waystation.intake.timing import is_live, with_true_path_time
+from waystation.liveness.clocks import DeviceClock
 from waystation.matching import reconcile
 from waystation.merging import Effect
 from waystation.model import INVALID, LOG_PATHS, Record, digest
@@ -98,8 +99,8 @@ class Filing:
                 # What a broker numbered was never acknowledged, and will come again.
                 postponed += [arrival] if arrival.packet_id is None else []
                 continue
-            if stamp.system_error and arrival.path in LOG_PATHS and arrival.path_time is not None:
-                arrival = replace(arrival, path_time=arrival.path_time + stamp.system_error)
+            if stamp.system_error:
+                arrival = with_true_path_time(arrival, stamp)
             if source in self._unwrapping and self._is_heartbeat(source, stamp, arrival, tally):
                 continue
             known = self._directory.look_up(source, arrival.path, arrival.sender)
@@ -107,7 +108,7 @@ class Filing:
             outcome = self._decoder.decode(self._last_event, source, stamp, arrival, known)
             for copy in outcome.copies if book.curations or book.assignments else ():
                 correct(copy, book, self._rules)
-            if arrival.clock is not None and all(copy.skew is None for copy in outcome.copies):
+            if arrival.clock is not None and not _needs(arrival.clock, outcome):
                 arrival = replace(arrival, clock=None)
             if arrival.path == "serial" and known.profile and known.profile.tells_time:
                 exact = [each.time for each in outcome.copies if each.time_source == "true"]
@@ -166,6 +167,10 @@ class Filing:
                     self._events.add_remark(frame.event, remark)
             if keep:
                 self._events.add(frame.event, frame.origin, frame.clock, stamp.at, frame.arrival)
+
+
+def _needs(clock: DeviceClock, outcome: Outcome) -> bool:
+    return clock.awaits_trust or any(copy.skew is not None for copy in outcome.copies)
 
 
 def _note_age(tally: Tally, sender: str, copy: Record, arrival: Arrival, stamp: Stamp) -> None:

@@ -87,7 +87,7 @@ class Step:
         outcome = self._decoder.decode(event.id, event.source, event.stamp, arrival, known)
         true = self._store.events.repaired(event.stamp)
         for copy in outcome.copies:
-            repair(copy, [true.at if true.span.trusted else None], self._rules)
+            repair(copy, [true.at if true.span.trusted else None], arrival.clock, self._rules)
             correct(copy, self._store.corrections.book, self._rules)
         is_verdict = outcome.copies or (known.has_own_profile and not outcome.gave_up)
         return outcome if is_verdict else None

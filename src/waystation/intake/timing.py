@@ -8,10 +8,11 @@ from waystation import identity, model
 from waystation.clock import Stamp
 from waystation.config.policies import TimeRules
 from waystation.intake.laps import Laps
-from waystation.model import Delivery, Record, TimeSource, Twin, digest
+from waystation.liveness.clocks import DeviceClock, are_alike
+from waystation.model import LOG_PATHS, Delivery, Record, TimeSource, Twin, digest
 from waystation.profile import COUNTER_WINDOW, RECEIVED, Reading
-from waystation.timekeeping.judging import HARMLESS_SKEW, allow_for_skew, judge
-from waystation.timekeeping.repairing import NETWORK_LEAD
+from waystation.timekeeping.judging import HARMLESS_SKEW, NEVER_SET, allow_for_skew, judge
+from waystation.timekeeping.repairing import NETWORK_LEAD, is_same_wrong_clock
 from waystation.times import EARLIEST, LATEST, YEAR_2000
 from waystation.transport import Arrival
 
@@ -32,6 +33,16 @@ def receive_time(arrival: Arrival, stamp: Stamp) -> tuple[int, TimeSource]:
     if stamp.span.trusted and at > stamp.at + NETWORK_LEAD:
         return stamp.at, "gateway"
     return at, "network"
+
+
+def with_true_path_time(arrival: Arrival, stamp: Stamp) -> Arrival:
+    """Files, and a network server on this box, are dated by the system's clock and not by ours."""
+    at, error = arrival.path_time, stamp.system_error
+    if not error or at is None:
+        return arrival
+    if arrival.path in LOG_PATHS or is_same_wrong_clock(at, stamp.at - error, error):
+        return replace(arrival, path_time=at + error)
+    return arrival
 
 
 def is_live(arrival: Arrival, stamp: Stamp) -> bool:
@@ -131,18 +142,27 @@ def _time_by_arrival(copy: Record, reading: Reading, arrival: Arrival, stamp: St
 def _skew(reading: Reading, stated: int, arrival: Arrival, stamp: Stamp) -> int | None:
     """What the device's clock lacked, if anything measures it. Delay is not skew."""
     live, trusted, sent = is_live(arrival, stamp), stamp.span.trusted, reading.sent_time
-    by_message = None
-    if live and sent is not None and sent >= stated - HARMLESS_SKEW:
-        by_message = stamp.at - sent
     clock = arrival.clock
+    if clock is not None and clock.awaits_trust and not trusted:
+        clock = None
+    by_message = None
+    if live and sent is not None and sent >= stated - HARMLESS_SKEW and are_alike(sent, stated):
+        by_message = stamp.at - sent
+        if clock is None or not clock.is_fresh or _has_stepped(clock, sent, stamp.at):
+            return by_message
     by_heartbeat = clock.skew_of(stated, stamp.at) if clock else None
-    if clock is None or by_heartbeat is None or (by_message is not None and not clock.is_fresh):
+    if by_heartbeat is None:
         return by_message
-    # A reading that is dated as it arrives is from a clock that was set since the heartbeat.
-    is_set = trusted and live and abs(stamp.at - stated) <= HARMLESS_SKEW
-    if is_set or (trusted and abs(by_heartbeat) <= HARMLESS_SKEW):
+    # A message that is dated as it arrives is from a clock that was set since the heartbeat.
+    age = stamp.at - stated if by_message is None else by_message
+    if trusted and ((live and abs(age) <= HARMLESS_SKEW) or abs(by_heartbeat) <= HARMLESS_SKEW):
         return None if sent is None else 0
     return by_heartbeat
+
+
+def _has_stepped(clock: DeviceClock, sent: int, now: int) -> bool:
+    """An old `sent_ts` is otherwise taken for a resent message's."""
+    return clock.skew_of(sent, now) is None or clock.may_have_rebooted(sent, now + HARMLESS_SKEW)
 
 
 def _identifies_a_message(own_id: str, window: int, arrival: Arrival) -> bool:
@@ -162,4 +182,4 @@ def _id_twin(signature: int, window: int, at: int | None = None) -> Twin:
 def _likely_cause(time: int | None) -> str:
     if time is None:
         return "the stated time is not a date"
-    return "dated before 2000, so the device's clock was probably never set"
+    return NEVER_SET

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from waystation.timekeeping.judging import HARMLESS_SKEW
-from waystation.times import HOUR, SECOND
+from waystation.times import HOUR, SECOND, YEAR_2000
 
 _JITTER: Final = 5 * SECOND
 _MAX_DRIFT: Final = 0.0005  # ten times that of a poor crystal
@@ -37,6 +37,8 @@ class DeviceClock(Struct, array_like=True, omit_defaults=True, frozen=True):
     now: Stretch
     is_fresh: bool = True
     before: Stretch | None = None
+    # Measured against the true time before a reboot of ours, and so of no use until we have that.
+    awaits_trust: bool = False
 
     @property
     def heard_at(self) -> int:
@@ -44,22 +46,34 @@ class DeviceClock(Struct, array_like=True, omit_defaults=True, frozen=True):
 
     def moved(self, step: int) -> "DeviceClock":
         """As it is after our own clock has stepped."""
-        return DeviceClock(
-            self.now.moved(step), self.is_fresh, self.before and self.before.moved(step)
+        return replace(
+            self, now=self.now.moved(step), before=self.before and self.before.moved(step)
         )
+
+    def may_have_rebooted(self, stated: int, received_at: int) -> bool:
+        """Whether a clock that counts from boot can have started again and got this far."""
+        has_fallen = stated < min(self.now.last - _JITTER, YEAR_2000)
+        return has_fallen and stated <= received_at - self.heard_at
 
     def skew_of(self, stated: int, received_at: int) -> int | None:
         """None if the time cannot be from the clock as we have seen it."""
         now, before = self.now, self.before
-        if now.start is None or stated >= now.start:
+        if self.may_have_rebooted(stated, received_at):
+            return None
+        if are_alike(stated, now.last) and (now.start is None or stated >= now.start):
             skew = now.skew_at(stated)
             if stated + skew <= received_at + HARMLESS_SKEW:
                 return skew
-        if before is not None and before.first <= stated:
+        if before is not None and are_alike(stated, before.last) and before.first <= stated:
             skew = before.skew_at(stated)
             if stated + skew <= now.first + now.first_skew:
                 return skew
         return None
+
+
+def are_alike(one: int, other: int) -> bool:
+    """Whether both are dates, or both count from boot."""
+    return (one < YEAR_2000) == (other < YEAR_2000)
 
 
 def measure(clock: DeviceClock | None, stated: int, received_at: int) -> DeviceClock:

@@ -82,16 +82,18 @@ class Monitor:
         device = self.watched.get(sender) or self._adopt(source, sender)
         if device is None:
             return
+        if device.source is None:
+            self._save(device)
         device.source, device.path, device.watch.beat_at = source, path, trio.current_time()
         if device_time is not None:
             stamp = self._clock.stamp()
             before = self._clock_of(device, stamp)
+            before = None if before and before.awaits_trust else before
             device.clock, device.measured = measure(before, device_time, stamp.at), stamp
             has_stepped = before is None or before.now.first != device.clock.now.first
             if abs(stamp.at - device.saved_at) > (MINUTE if has_stepped else _SAVE_CLOCK_EVERY):
                 device.saved_at = stamp.at
-                self._unsaved_clocks.add(device)
-                self._unsaved.set()
+                self._save(device)
             elif has_stepped:
                 device.saved_at -= _SAVE_CLOCK_EVERY  # at the next heartbeat
         self._post(device)
@@ -116,7 +118,9 @@ class Monitor:
 
     def restore(self, clocks: Iterable[tuple[str, object]]) -> None:
         for sender, saved in clocks:
-            source, clock, stamp = msgspec.convert(saved, tuple[str, DeviceClock, Stamp])
+            source, clock, stamp = msgspec.convert(
+                saved, tuple[str, DeviceClock | None, Stamp | None]
+            )
             if device := self.watched.get(sender) or self._adopt(source, sender):
                 device.source, device.clock, device.measured = source, clock, stamp
 
@@ -184,6 +188,10 @@ class Monitor:
             self._changes.append((self._clock.stamp(), change))
             self._unsaved.set()
 
+    def _save(self, device: _Device) -> None:
+        self._unsaved_clocks.add(device)
+        self._unsaved.set()
+
     def _post(self, device: _Device) -> None:
         self._mailbox.add(device)
         self._mail.set()
@@ -211,15 +219,19 @@ class Monitor:
         if not ears or len(opened) < len(ears):
             return Ear(None)
         heard = [ear.heard_at for ear in ears if ear.heard_at is not None]
-        return Ear(max(opened), min(heard, default=None))
+        deaf_at = min((ear.deaf_at for ear in ears), default=math.inf)
+        return Ear(max(opened), min(heard, default=None), deaf_at)
 
     def _clock_of(self, device: _Device, stamp: Stamp) -> DeviceClock | None:
         """In terms of our clock as it is at this stamp."""
         clock, measured = device.clock, device.measured
         if clock is None or measured is None:
             return None
-        if measured.span is not stamp.span and not (measured.span.trusted and stamp.span.trusted):
-            if measured.span.boot_id != stamp.span.boot_id:
-                return None
-            clock = clock.moved(stamp.span.offset - measured.span.offset)
+        if measured.span.boot_id == stamp.span.boot_id:
+            if step := stamp.span.offset - measured.span.offset:
+                clock = clock.moved(step)
+        elif not measured.span.trusted:
+            return None
+        elif not stamp.span.trusted:
+            return replace(clock, is_fresh=False, awaits_trust=True)
         return clock if stamp.at - clock.heard_at < _CLOCK_EXPIRES else None

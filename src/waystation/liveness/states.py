@@ -22,6 +22,7 @@ class Ear(Struct):
     open_since: float | None
     # When it last heard anything at all, if it is of a kind that can go deaf without an error.
     heard_at: float | None = None
+    deaf_at: float = math.inf
 
 
 class Watch:
@@ -50,9 +51,11 @@ class Watch:
             return "replaying", until
         if now >= dark_at:
             missed_at = dark_at - patience + self.interval
-            if ear.heard_at is not None and ear.heard_at < missed_at:
+            if now >= ear.deaf_at or (ear.heard_at is not None and ear.heard_at < missed_at):
                 return "unknown", now + self.interval
-            return "dark", math.inf if ear.heard_at is None else now + self.interval
+            return "dark", math.inf if ear.heard_at is None else min(
+                now + self.interval, ear.deaf_at
+            )
         if self.beat_at < ear.open_since:
             return "unknown", dark_at
         # A device that reports less often than it beats is not quiet between its reports.

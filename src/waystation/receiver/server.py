@@ -71,6 +71,7 @@ class Receiver:
             listeners = await listening.bind(self._listen)
         except LinkError as error:
             raise UserError(f"{error}. Stop what uses it, or change receiver.listen.") from None
+        await self._worker.run(self._store.end_contacts)
         commands = partial(control.serve, self._config.store_path, self._answer)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(supervise, commands, Health("control"), _RETRY)

@@ -70,6 +70,7 @@ class Events:
         self.clocks = Interned(connection, "clocks", ClockSpan)
         self._rows: list[tuple[Any, ...]] = []
         self._first_trusted: dict[str, ClockSpan | None] = {}
+        self._corrections: dict[ClockSpan, ClockSpan | None] = {}
 
     def first_trusted(self, boot_id: str) -> ClockSpan | None:
         """The span by which a boot's earlier times are repaired."""
@@ -81,12 +82,36 @@ class Events:
     def note_span(self, span: ClockSpan) -> int:
         if span.trusted and self.first_trusted(span.boot_id) is None:
             self._first_trusted[span.boot_id] = span
+        self._corrections.clear()
         return self.clocks.id_of(span)
+
+    def latest_trusted(self) -> ClockSpan | None:
+        return self.clocks.where("body ->> 'voucher' IS NOT NULL ORDER BY id DESC")
 
     def repaired(self, stamp: Stamp) -> Stamp:
         """The stamp as it should have been, if we have since learnt that."""
-        span = None if stamp.span.trusted else self.first_trusted(stamp.span.boot_id)
-        return stamp if span is None else stamp.moved_to(span)
+        if not stamp.span.trusted and (span := self.first_trusted(stamp.span.boot_id)):
+            stamp = stamp.moved_to(span)
+        while stamp.span.voucher == "operator" and (span := self._correction_of(stamp.span)):
+            stamp = stamp.moved_to(span)
+        return stamp
+
+    def _correction_of(self, span: ClockSpan) -> ClockSpan | None:
+        if span not in self._corrections:
+            later = self.clocks.where(
+                """id > (SELECT id FROM clocks WHERE body = ?)
+                AND body ->> 'voucher' IS NOT NULL ORDER BY id""",
+                msgspec.json.encode(span).decode(),
+            )
+            self._corrections[span] = later if later and later.shows_slip_in(span) else None
+        return self._corrections[span]
+
+    def device_clocks(self, numbers: list[int]) -> dict[int, DeviceClock]:
+        sql = """SELECT id, facts FROM (VALUES {rows}) CROSS JOIN events ON id = column1
+            WHERE facts IS NOT NULL"""
+        rows = queries.in_bulk(self._connection, sql, [(number,) for number in numbers])
+        clocks = {n: msgspec.msgpack.decode(blob, type=_Facts).clock for n, blob in rows}
+        return {number: clock for number, clock in clocks.items() if clock is not None}
 
     def true_times(self, numbers: list[int]) -> dict[int, int]:
         """When these events arrived, for those whose boot has had a trusted clock."""

@@ -29,7 +29,7 @@ class GatewayStore(Store):
     def clock(self, trust_system: bool) -> Clock:
         """Our clock, with all that the store knows of the time."""
         spans, last = self.events.clocks, self.events.last_id()
-        trusted = spans.where("body ->> 'voucher' IS NOT NULL ORDER BY id DESC")
+        trusted = self.events.latest_trusted()
         last_true = trusted.since if trusted else 0
         if last and (stamp := self.events.get(last).stamp).span == trusted:
             last_true = stamp.at
@@ -39,14 +39,16 @@ class GatewayStore(Store):
         return Clock(trust_system, latest, last_true)
 
     def note_span(self, span: ClockSpan) -> int:
-        """Its number. The first trusted span of a boot starts the repair of what came before."""
+        """Its number. One that shows earlier times of its boot to be wrong starts their repair."""
         if self._noted is None or self._noted[0] is not span:
             boots = self.memory("")
             boot_id, head = boots.get("boot") or (None, 0)
             if boot_id != span.boot_id and self.events.first_trusted(span.boot_id) is None:
                 boots.set("boot", (span.boot_id, head := self.records.head()))
             is_first = span.trusted and self.events.first_trusted(span.boot_id) is None
-            if is_first and self.records.head() > head:
+            latest = self.events.latest_trusted()
+            mends_slip = latest is not None and span.shows_slip_in(latest)
+            if (is_first or mends_slip) and self.records.head() > head:
                 self.corrections.add_job("repair", None, head)
             self._noted = span, self.events.note_span(span)
         return self._noted[1]

@@ -77,6 +77,13 @@ class ReceiverStore(Store):
             row = gateway, _encode_body(contact)
             self.connection.execute("INSERT OR REPLACE INTO contacts VALUES (?, ?)", row)
 
+    def end_contacts(self) -> None:
+        """A crash leaves them open."""
+        for gateway, contact in self.contacts().items():
+            if contact.connected:
+                contact.connected = False
+                self.save_contact(gateway, contact)
+
     def sender(self, gateway: str, store: str) -> tuple[int, int]:
         """A gateway's store's number here, and how far its changes have been received."""
         sql = "SELECT id, received FROM senders WHERE gateway = ? AND store = ?"

@@ -43,15 +43,16 @@ def take_step(store: Store, rules: TimeRules) -> bool:
 def _correct(
     store: Store, ledger: StoreLedger, records: list[Record], job: Job, rules: TimeRules
 ) -> None:
-    book, true_times = store.corrections.book, None
+    book, true_times, clocks = store.corrections.book, None, {}
     if job.kind == "repair" and isinstance(store, GatewayStore):
         events = [delivery.event for record in records for delivery in record.deliveries]
-        true_times = store.events.true_times(events)
+        true_times, clocks = store.events.true_times(events), store.events.device_clocks(events)
     for record in records:
         before, basis = content(record), record.basis
         arrivals = [delivery.ingested_at for delivery in record.deliveries]
         if true_times is not None:
-            repair(record, [true_times.get(each.event) for each in record.deliveries], rules)
+            true_arrivals = [true_times.get(each.event) for each in record.deliveries]
+            repair(record, true_arrivals, clocks.get(record.deliveries[0].event), rules)
         correct(record, book, rules)
         if content(record) != before:
             record.revision += 1

@@ -8,6 +8,7 @@ from waystation.times import EARLIEST, LATEST, SECOND, YEAR_2000, format_duratio
 
 # A clock that is off by no more than this may merely have been slow to reach us.
 HARMLESS_SKEW: Final = 10 * SECOND
+NEVER_SET: Final = "dated before 2000, so the device's clock was probably never set"
 
 
 def allow_for_skew(record: Record) -> None:

@@ -53,7 +53,7 @@ class Keeper:
             if span != self.clock.stamp().span:
                 continue
             health.up(f"trusted, by {span.voucher}" if span.trusted else "not vouched for yet")
-            with trio.move_on_after(float("inf") if span.trusted else _KERNEL_POLL):
+            with trio.move_on_after(_KERNEL_POLL):
                 await self._changed.wait()
 
     async def _note_span(self) -> ClockSpan:

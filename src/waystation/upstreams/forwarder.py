@@ -21,6 +21,7 @@ ANSWER_TIMEOUT: Final = 60.0
 # Saving progress is a commit of its own, while losing it only costs sending some records again.
 SAVE_INTERVAL: Final = 10.0
 SAVE_EVERY_CHANGES: Final = 5000
+_NOTABLE_BACKLOG: Final = 10 * times.SECOND
 
 
 class Commits(Protocol):
@@ -50,6 +51,9 @@ class Forwarder:
         self._unanswered: deque[int] = deque()
         self._silence = trio.CancelScope()
         self._unsaved = trio.Event()
+        self._has_reported_backlog = False
+        self._last_page: int | None = None
+        self._drained = trio.Event()
 
     async def run(self, health: Health) -> None:
         async with self._upstream.connect(self._sender) as link:
@@ -88,11 +92,14 @@ class Forwarder:
         if interval := self._upstream.heartbeat:
             pulse = await self._sender.pulse(self.progress.delivered)
             pulse.interval = interval
+            age = pulse.time - (pulse.backlog_since or pulse.time)
+            self._has_reported_backlog, self._drained = abs(age) > _NOTABLE_BACKLOG, trio.Event()
             await link.send_pulse(pulse)
 
     async def _keep_pulsing(self, link: Link) -> None:
         while interval := self._upstream.heartbeat:
-            await trio.sleep(interval / times.SECOND)
+            with trio.move_on_after(interval / times.SECOND):
+                await self._drained.wait()
             await self._send_pulse(link)
 
     async def _keep_sending(self, link: Link, window: trio.Semaphore) -> NoReturn:
@@ -111,6 +118,7 @@ class Forwarder:
             if not self._unanswered:
                 self._silence.deadline = trio.current_time() + ANSWER_TIMEOUT
             self._unanswered.append(page.through)
+            self._last_page = page.through if is_last else self._last_page
             await link.send(page)
             sent = page.through
             if is_last:
@@ -126,6 +134,8 @@ class Forwarder:
             self._page_bytes = min(self._page_bytes + PAGE_BYTES // 64, PAGE_BYTES)
             self.progress = Progress(through, self._sender.keeper.clock.stamp().at)
             self._unsaved.set()
+            if self._has_reported_backlog and through == self._last_page:
+                self._drained.set()
             health.worked()
             window.release()
 
