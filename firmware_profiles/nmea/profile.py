@@ -12,12 +12,10 @@ from waystation.firmware_profiles.nmea import sentences
 from waystation.firmware_profiles.nmea.sentences import LENT, Sentence
 from waystation.model import Path, Values
 from waystation.profile import Decoded, Frame, Profile, Reading
-from waystation.times import DAY, MINUTE, YEAR_2000
+from waystation.times import BEFORE_RELEASE, DAY, MINUTE, YEAR_2000
 
 ROLL_OVER: Final = 1024 * 7 * DAY
 _YEAR: Final = 365 * DAY
-# 2026-01-01. A gateway whose clock reads earlier does not know the year.
-_SURELY_PAST: Final = 1_767_225_600_000
 _LINE: Final = re.compile(rb"(?:%s)?[^\r\n][^$\r\n]*" % LENT)
 
 
@@ -80,8 +78,8 @@ class Nmea(Profile):
 def _likely_floor(stated: int, frame: Frame) -> int:
     """A date has slipped if whole roll-overs bring it near its arrival. Other old dates stand."""
     is_log = frame.path == "file"
-    if frame.received_at < _SURELY_PAST and not is_log:
-        return _SURELY_PAST
+    if frame.received_at < BEFORE_RELEASE and not is_log:
+        return BEFORE_RELEASE
     floor = frame.received_at - _YEAR
     has_slipped = (stated - floor) % ROLL_OVER <= _YEAR + (DAY if is_log else _YEAR)
     return floor if has_slipped else YEAR_2000

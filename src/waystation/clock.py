@@ -13,7 +13,6 @@ from waystation import times
 # From the least to the most exact.
 Voucher: TypeAlias = Literal["iridium", "operator", "receiver", "gnss", "ntp", "system"]
 
-BEFORE_RELEASE: Final = 1_767_225_600_000  # 2026: it is later than this, whatever anyone says
 _RANKS: Final = get_args(Voucher)
 _STEP: Final = 100  # ms; a smaller jump cannot be told from being descheduled between two readings
 _KERNEL_CHECK_INTERVAL: Final = times.SECOND
@@ -50,6 +49,11 @@ class Stamp(Struct, frozen=True, gc=False):
     span: ClockSpan
     system_error: int = 0  # what the system's clock lacks
 
+    @property
+    def uptime(self) -> int:
+        """The boot clock's reading."""
+        return self.at - self.span.offset
+
     def moved_to(self, span: ClockSpan) -> "Stamp":
         """The same moment by a later span of the same boot."""
         step = span.offset - self.span.offset
@@ -82,7 +86,7 @@ class Clock:
         self, trust_system: bool, last_span: ClockSpan | None = None, last_true: int = 0
     ) -> None:
         """`last_span` carries trust over a restart, and `last_true` is the last time known true."""
-        self.floor = max(last_true, BEFORE_RELEASE)
+        self.floor = max(last_true, times.BEFORE_RELEASE)
         self._trust_system = trust_system
         boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         if last_span is None or last_span.boot_id != boot_id:
@@ -109,8 +113,8 @@ class Clock:
         """Hear that it is now `at`, give or take `within`. Return whether that began a new span."""
         self._next_kernel_check = 0
         now = self.stamp()
-        span, uptime = now.span, now.at - now.span.offset
-        earliest = self.floor if voucher in ("gnss", "iridium") else BEFORE_RELEASE
+        span, uptime = now.span, now.uptime
+        earliest = self.floor if voucher in ("gnss", "iridium") else times.BEFORE_RELEASE
         if self._trust_system or kernel_is_synchronised() or not earliest <= at <= times.LATEST:
             return False
         is_outranked = span.trusted and _RANKS.index(voucher) < _RANKS.index(span.voucher)

@@ -12,8 +12,7 @@ from waystation.errors import UserError
 from waystation.intake.batches import Tally
 from waystation.model import digest
 from waystation.profile import Profile
-from waystation.store import database, schema
-from waystation.store.gateway import GatewayStore
+from waystation.store import opening
 from waystation.transport import Arrival
 from waystation.writing import open_writer
 
@@ -52,9 +51,8 @@ def _sender(config: GatewayConfig, name: str) -> str:
     """A mistyped name must not file a log under a device that does not exist."""
     if name in config.devices:
         return identity.named(name)
-    with database.reader(config.store_path, schema.GATEWAY) as connection:
-        devices = GatewayStore(connection).devices
-        if name.isprintable() and devices.find([identity.named(name)]):
+    with opening.for_reading(config) as store:
+        if name.isprintable() and store.devices.find([identity.named(name)]):
             return identity.named(name)
     fix = f"Add a [devices.{name}] table with its profile. {suggest(name, config.devices)}"
     raise UserError(f"There is no device {name!r} in the config. {fix}")

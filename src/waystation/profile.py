@@ -99,3 +99,12 @@ class Profile(ABC):
     def sample(self, path: Path, time: int) -> Frame | None:
         """For simulators: a made-up frame with one reading, which depends only on the time."""
         return None
+
+
+def decode_safely(profile: Profile, frame: Frame) -> Decoded:
+    """A plug-in's fault costs only this frame. Its message might quote a position."""
+    try:
+        return profile.decode(frame)
+    except Exception as error:
+        problem = f"the profile failed on it with {type(error).__name__}"
+        return Decoded(problems=[problem], gave_up=True)

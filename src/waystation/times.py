@@ -11,6 +11,7 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
 YEAR_2000 = 946_684_800_000
+BEFORE_RELEASE = 1_767_225_600_000  # 2026: it is later than this, whatever anyone says
 # What RFC 3339 can spell: the years 1 to 9999.
 EARLIEST = -62_135_596_800_000
 LATEST = 253_402_300_799_999

@@ -105,6 +105,10 @@ class DeviceInfo(Struct):
     heartbeat_port: int = 0
     policy: Policy = field(default_factory=Policy)
 
+    @property
+    def senders(self) -> tuple[str, ...]:
+        return *self.names, *self.hardware.values()
+
 
 class SourceContext(Struct):
     gateway_id: str

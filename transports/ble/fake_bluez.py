@@ -126,12 +126,6 @@ class FakeBluez:
             self._add(path, DEVICE, **self._describe(device), **heard)
         await self._pace()
 
-    async def forget(self, device: Peripheral) -> None:
-        path = self._path_of(device)
-        self._peripherals.pop(path, None)
-        self._remove(path)
-        await self._pace()
-
     async def notify(self, device: Peripheral, uuid: str, data: bytes) -> None:
         """It is cut to the MTU, and lost unless someone has subscribed."""
         path, size = self._characteristic_path(device, uuid), device.mtu - 3

@@ -29,7 +29,7 @@ class Pause(Struct, frozen=True):
 
     def carried_to(self, now: Stamp) -> "Pause":
         """The same pause, with the time served so far safe from a reboot."""
-        uptime, served = now.at - now.span.offset, self._elapsed(now)
+        uptime, served = now.uptime, self._elapsed(now)
         return replace(self, boot_id=now.span.boot_id, began_at_uptime=uptime, served=served)
 
     def after(self, result: Result | None, now: Stamp, interval: int) -> "Pause":
@@ -41,11 +41,11 @@ class Pause(Struct, frozen=True):
             # Once its ring has wrapped, a collar's count is never right. One more try will do.
             length = FIRST_RETRY if result.is_short and not was_short else interval
             was_short = result.is_short
-        uptime, wall = now.at - now.span.offset, now.at if now.span.trusted else None
+        uptime, wall = now.uptime, now.at if now.span.trusted else None
         return Pause(min(length, interval), now.span.boot_id, uptime, wall, 0, failures, was_short)
 
     def _elapsed(self, now: Stamp) -> int:
-        uptime = now.at - now.span.offset
+        uptime = now.uptime
         if now.span.boot_id == self.boot_id:
             return self.served + uptime - self.began_at_uptime
         by_wall = now.at - self.began_at if now.span.trusted and self.began_at is not None else 0

@@ -9,7 +9,7 @@ from typing import Final, TypeAlias
 from msgspec import Struct
 
 from waystation.firmware_profiles.opencollar.status import COMPANY_ID as OPENCOLLAR
-from waystation.profile import BLE_SERVICE_DATA, Decoded, Frame
+from waystation.profile import BLE_SERVICE_DATA, Frame, decode_safely
 from waystation.transport import Arrival
 from waystation.transports.ble.adverts import Advert
 from waystation.transports.ble.settings import Peer, sender_at
@@ -134,10 +134,7 @@ class Sieve:
         return slot
 
     def _decode(self, port: int, payload: bytes) -> _Meaning | None:
-        try:
-            decoded = self.peer.profile.decode(Frame(payload, "ble", port))
-        except Exception as error:  # a plug-in's fault must not cost the other devices
-            decoded = Decoded(problems=[f"the profile failed on it with {type(error).__name__}"])
+        decoded = decode_safely(self.peer.profile, Frame(payload, "ble", port))
         if not (readings := decoded.readings):
             self._complain(port, [*decoded.problems, *decoded.notes, "it holds no reading"][0])
             return None

@@ -6,9 +6,8 @@ import click
 from waystation import control, times
 from waystation.cli.common import config_option, gateway_store, json_option, load_gateway
 from waystation.cli.output import print_fields, print_json
-from waystation.clock import BEFORE_RELEASE
 from waystation.errors import UserError
-from waystation.times import format_time
+from waystation.times import BEFORE_RELEASE, format_time
 from waystation.views.records import format_shift
 from waystation.writing import open_writer
 

@@ -1,3 +1,4 @@
+from collections.abc import Container
 from pathlib import Path
 
 import click
@@ -5,6 +6,7 @@ import click
 from waystation.cli.common import config_option, json_option, load_config
 from waystation.cli.output import print_fields, print_json, print_table
 from waystation.store import opening
+from waystation.views.records import View
 from waystation.views.trace import trace
 
 _LISTED_APART = ("deliveries", "decisions", "conflicts", "claims")
@@ -25,25 +27,20 @@ def trace_command(path: Path, key: str, as_json: bool) -> None:
     if as_json:
         print_json([view])
         return
-    print_fields(
-        {
-            name: None if value in ([], {}) else value
-            for name, value in view.items()
-            if name not in _LISTED_APART
-        }
-    )
+    print_fields(_filled(view, _LISTED_APART))
     print_table(None, [(sentence,) for sentence in view["decisions"]], "Decisions")
     for number, delivery in enumerate(view["deliveries"], 1):
         hidden = (*_ONLY_IN_JSON, "hex") if "text" in delivery else _ONLY_IN_JSON
-        fields = {
-            name: None if value in ([], {}) else value
-            for name, value in delivery.items()
-            if name not in hidden
-        }
-        print_fields(fields, f"Delivery {number}, by {delivery['path']}")
+        print_fields(_filled(delivery, hidden), f"Delivery {number}, by {delivery['path']}")
     for title, names in (
         ("Conflicts", ("key", "ingested_at", "values")),
         ("Claims", ("gateway", "revision", "time", "time_source", "agrees", "values")),
     ):
         rows = [[each[name] for name in names] for each in view.get(title.lower(), ())]
         print_table(names, rows, title)
+
+
+def _filled(view: View, hidden: Container[str]) -> View:
+    return {
+        name: item for name, item in view.items() if name not in hidden and item not in ([], {})
+    }

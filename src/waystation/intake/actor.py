@@ -173,7 +173,7 @@ class Intake:
         for path, sender, time in tally.heartbeats:
             self.monitor.beat(batch.source, path, sender, None if time is None else time + waited)
         if tally.fix_time is not None:
-            self.keeper.hear_fix(tally.fix_time, batch.stamp.at - batch.stamp.span.offset)
+            self.keeper.hear_fix(tally.fix_time, batch.stamp.uptime)
 
     def announce_commit(self) -> None:
         self.after_commit()

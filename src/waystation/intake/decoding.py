@@ -10,7 +10,7 @@ from waystation.config.gateway import GatewayConfig
 from waystation.intake.directory import Known
 from waystation.intake.timing import Timing, has_own_time, receive_time
 from waystation.model import Delivery, Record
-from waystation.profile import Decoded, Frame
+from waystation.profile import Decoded, Frame, decode_safely
 from waystation.store.events import Remark
 from waystation.transport import Arrival
 
@@ -60,12 +60,7 @@ class Decoder:
                 return Decoded(problems=[known.problem or ""])
             profile, payload = self._json, arrival.as_json
         frame = Frame(payload, arrival.path, arrival.port, receive_time(arrival, stamp)[0])
-        try:
-            return profile.decode(frame)
-        except Exception as error:  # a plug-in's fault; its message might quote a position
-            return Decoded(
-                problems=[f"the profile failed on it with {type(error).__name__}"], gave_up=True
-            )
+        return decode_safely(profile, frame)
 
 
 def _summary(remarks: list[str]) -> str | None:

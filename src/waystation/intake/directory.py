@@ -114,7 +114,7 @@ class Directory:
         for name, settings in configured.items():
             hardware = tuple(settings.hardware.values())
             device = found.get(name) or self._create(name, hardware)
-            senders = (*hardware, *settings.names)
+            senders = settings.senders
             for other in self._adopted(settings, taken | {device.id}):
                 self._store.corrections.merge(other.id, device.id)
             self._store.corrections.assign(device.id, settings.policy.assignments)

@@ -145,17 +145,8 @@ class Step:
 
 _DECODED_FIELDS: Final = (
     *("time", "time_source", "device_time", "flags", "reason"),
-    *(
-        "values",
-        "precision",
-        "twins",
-        "project",
-        "entity",
-        "skew",
-        "uncurated",
-        "curated_at",
-        "basis",
-    ),
+    *("values", "precision", "twins", "project", "entity"),
+    *("skew", "uncurated", "curated_at", "basis"),
 )
 
 

@@ -21,9 +21,7 @@ class Sorter:
         self._config = config
         self._recognise = recognise
         self._devices = {
-            sender: device
-            for device in config.devices.values()
-            for sender in (*device.names, *device.hardware.values())
+            sender: device for device in config.devices.values() for sender in device.senders
         }
 
     def heartbeat_in(self, source: str, arrival: Arrival) -> Heartbeat | None:

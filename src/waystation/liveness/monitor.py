@@ -66,7 +66,7 @@ class Monitor:
         self._configured: dict[str, _Device] = {}  # by each of their senders
         self.watched: dict[str, _Device] = {}  # the same, for those that have a heartbeat
         for name, info in config.devices.items():
-            device = _Device(name, (*info.names, *info.hardware.values()), info.heartbeat)
+            device = _Device(name, info.senders, info.heartbeat)
             self._configured |= dict.fromkeys(device.senders, device)
             if info.heartbeat:
                 self._watch(device)

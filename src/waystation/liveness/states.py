@@ -34,7 +34,7 @@ class Watch:
     def note_data(self, now: float, oldest_age: float) -> None:
         """`oldest_age` is that of the oldest new reading, on arrival."""
         interval = self.interval or 0
-        if oldest_age > max(_OLD_AFTER, _QUIET_INTERVALS * interval, *self._usual_gap()):
+        if oldest_age > max(_OLD_AFTER, _QUIET_INTERVALS * interval, self._usual_gap()):
             self._old_data_at = now
         elif now - self._data_at > interval and self._data_at > -math.inf:
             self._gaps.append(now - self._data_at)
@@ -59,8 +59,8 @@ class Watch:
         if self.beat_at < ear.open_since:
             return "unknown", dark_at
         # A device that reports less often than it beats is not quiet between its reports.
-        quiet_at = self._data_at + max(_QUIET_INTERVALS * self.interval, *self._usual_gap())
+        quiet_at = self._data_at + max(_QUIET_INTERVALS * self.interval, self._usual_gap())
         return ("live", min(quiet_at, dark_at)) if now < quiet_at else ("quiet", dark_at)
 
-    def _usual_gap(self) -> tuple[float, float]:
-        return 0.0, 2 * min(self._gaps) if len(self._gaps) == _GAPS_REMEMBERED else 0.0
+    def _usual_gap(self) -> float:
+        return 2 * min(self._gaps) if len(self._gaps) == _GAPS_REMEMBERED else 0.0

@@ -46,7 +46,8 @@ def _correct(
     book, true_times, clocks = store.corrections.book, None, {}
     if job.kind == "repair" and isinstance(store, GatewayStore):
         events = [delivery.event for record in records for delivery in record.deliveries]
-        true_times, clocks = store.events.true_times(events), store.events.device_clocks(events)
+        true_times = store.events.true_times(events)
+        clocks = store.events.device_clocks([record.deliveries[0].event for record in records])
     for record in records:
         before, basis = content(record), record.basis
         arrivals = [delivery.ingested_at for delivery in record.deliveries]

@@ -43,7 +43,7 @@ class Keeper:
         self._fixes = [*agreeing[:1], *agreeing[1:][-_FIXES_NEEDED:], (uptime, lead)]
         if len(self._fixes) >= _FIXES_NEEDED and uptime - self._fixes[0][0] >= _FIXES_SPREAD:
             now = self.clock.stamp()
-            self.hear(now.at - now.span.offset + max(each for _, each in self._fixes), "gnss")
+            self.hear(now.uptime + max(each for _, each in self._fixes), "gnss")
             self._fixes = []
 
     async def run(self, health: Health) -> NoReturn:

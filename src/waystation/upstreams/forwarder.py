@@ -92,8 +92,8 @@ class Forwarder:
         if interval := self._upstream.heartbeat:
             pulse = await self._sender.pulse(self.progress.delivered)
             pulse.interval = interval
-            age = pulse.time - (pulse.backlog_since or pulse.time)
-            self._has_reported_backlog, self._drained = abs(age) > _NOTABLE_BACKLOG, trio.Event()
+            self._has_reported_backlog = abs(pulse.backlog_age) > _NOTABLE_BACKLOG
+            self._drained = trio.Event()
             await link.send_pulse(pulse)
 
     async def _keep_pulsing(self, link: Link) -> None:

@@ -33,6 +33,10 @@ class Pulse(Struct, omit_defaults=True):
     failing: Annotated[dict[str, Label], Meta(max_length=1000)] = field(default_factory=dict)
     interval: Natural = 0
 
+    @property
+    def backlog_age(self) -> int:
+        return self.time - (self.backlog_since or self.time)
+
 
 class Sender(Struct, frozen=True):
     gateway: str

@@ -78,12 +78,7 @@ def _as_gateways_say(store: ReceiverStore, changes: list[Record]) -> dict[int, S
     for (device, gateway), change in latest.items():
         contact, since, state = contacts.get(gateway), change.time or 0, change.values["liveness"]
         as_of = max(contact.heard_at, since) if contact else since
-        waited = (
-            contact.pulse.time - (contact.pulse.backlog_since or contact.pulse.time)
-            if contact
-            else 0
-        )
-        if not (contact and contact.is_live(now)) or waited > _TOLERABLE_BACKLOG:
+        if not (contact and contact.is_live(now)) or contact.pulse.backlog_age > _TOLERABLE_BACKLOG:
             state, since = "unknown", as_of
         sighting = Sighting(state if state in _RANKS else "unknown", since, as_of, None, None)
         best[device] = max(best.get(device, sighting), sighting, key=_aliveness)

@@ -20,7 +20,7 @@ def show_event(store: GatewayStore, event: Event) -> View:
         "device": device and device.name,
         "ingested_at": format_time(event.stamp.at),
         "boot_id": span.boot_id,
-        "uptime_ms": event.stamp.at - span.offset,
+        "uptime_ms": event.stamp.uptime,
         "clock_trusted": span.trusted,
         "port": arrival.port,
         "link": arrival.link or {},
