@@ -34,6 +34,8 @@ servers:
 	@tools/install mosquitto mosquitto mosquitto_passwd
 	@tools/install dbus dbus-daemon
 	@tools/install libfaketime faketime
+	@tools/install influxdb influxd
+	@tools/install postgresql initdb postgres pg_ctl pg_dump psql
 
 clean:
 	rm -rf .venv .tools build dist src/*.egg-info
