@@ -310,3 +310,21 @@ def test_a_config_fault_names_its_key(tmp_path, settings, fault):
     (tmp_path / "words").write_text("a-pass-phrase-that-is-long-enough-but-no-kéy")
     with pytest.raises(ConfigError, match=fault):
         configure(http, f"[upstreams.hq]\n{settings}", tmp_path)
+
+
+def test_a_daemon_repeats_a_key_after_a_crash_and_retracts_what_stops_being_valid(site, server):
+    log = site.folder / "log.jsonl"
+    log.write_text("".join(json.dumps({"ts": NOW + n, "n": n}) + "\n" for n in range(3)))
+    gateway = site.gateway("[devices.probe]\n" + server.settings())
+    gateway.ask("import", log, "--device", "probe")
+    server.script.append(reply(503, retry_after=3600))
+    gateway.start("asks us to wait").kill()
+    gateway.start().wait_until_delivered()
+    refused, accepted = (request.headers["Idempotency-Key"] for request in server.requests)
+    assert (refused, numbers(server)) == (accepted, [0, 1, 2])
+
+    curation = ["--device", "probe", "--shift", "+30000d", "--reason", "a slip", "--yes"]
+    gateway.ask("curate", "--from", "2026-07-01", "--until", "2026-07-03", *curation)
+    wait_until(lambda: not server.readings())
+    gateway.ask("curate", "--undo", 1, "--yes")
+    wait_until(lambda: numbers(server) == [0, 1, 2])
