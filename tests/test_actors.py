@@ -2,16 +2,13 @@
 
 import itertools
 import logging
-from contextlib import asynccontextmanager
 
 import pytest
 import trio
 
-from tests.support.inline import NOW, message
+from tests.support.inline import message
 from waystation.errors import LinkError, RefusedError
 from waystation.supervisor import Health, supervise
-from waystation.upstreams import forwarder
-from waystation.upstreams.interface import Sender
 
 
 class InlineWorker:
@@ -105,50 +102,3 @@ async def test_a_stalled_store_holds_sources_back(autojump_clock, gateway):
             await intake.inlet("sensors").submit([message({"a": 1})])
             submitted += 1
     assert submitted == 8
-
-
-class SlowUpstream:
-    """Answers a page after this many seconds for each of its records."""
-
-    address, received, heartbeat = "slow", None, None
-
-    def __init__(self, seconds):
-        self.seconds, self.pages, self.connections = seconds, None, 0
-
-    @asynccontextmanager
-    async def connect(self, sender):
-        self.connections += 1
-        self.inlet, self.pages = trio.open_memory_channel(100)
-        yield self
-
-    async def send(self, page):
-        self.inlet.send_nowait(page)
-
-    async def acknowledgement(self):
-        page = await self.pages.receive()
-        await trio.sleep(self.seconds * len(page.records))
-        return page.through
-
-
-async def forward(gateway, upstream, seconds):
-    gateway.publish(*({"ts": NOW - n, "text": "x" * 1000} for n in range(1000)))
-    intake, store = gateway.intake(InlineWorker()), gateway.store
-    sender = Sender("ridge-1", "north", store.id, intake.keeper, None)
-    actor = forwarder.Forwarder(
-        "hq", upstream, sender, store, InlineWorker(), intake, trio.lowlevel.checkpoint
-    )
-    with trio.move_on_after(seconds):
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(supervise, actor.run, Health("hq"), 60)
-            nursery.start_soon(actor.keep_saving, Health("saver"))
-    return gateway.store.progress("hq").delivered
-
-
-async def test_an_upstream_that_reads_but_never_answers_is_dropped(autojump_clock, gateway):
-    upstream = SlowUpstream(float("inf"))
-    assert await forward(gateway, upstream, seconds=62) == 0
-    assert (upstream.connections, upstream.pages.statistics().current_buffer_used) == (2, 3)
-
-
-async def test_pages_shrink_until_a_slow_link_can_carry_them(autojump_clock, gateway):
-    assert await forward(gateway, SlowUpstream(seconds=2), seconds=3600) == 1000

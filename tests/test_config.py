@@ -116,7 +116,10 @@ def test_an_unreadable_file_is_a_plain_error(folder, content, fault):
 def test_paths_are_relative_to_a_config_that_windows_saved(folder):
     text = "\ufeff" + (UP + TOKEN + 'url = "ws://hq.example"\nallow_plaintext = true')
     config = load(folder, text.replace("\n", "\r\n"))
-    assert (config.data_dir, config.upstreams["hq"].token) == (folder / "data", "0123456789abcdef")
+    assert (config.data_dir, config.upstreams["hq"][0].token) == (
+        folder / "data",
+        "0123456789abcdef",
+    )
 
 
 def test_a_systemd_credential_is_preferred_and_listing_needs_no_secret(folder, monkeypatch):
@@ -124,7 +127,7 @@ def test_a_systemd_credential_is_preferred_and_listing_needs_no_secret(folder, m
     (folder / "credentials/secret").write_text("from-systemd\n")
     monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(folder / "credentials"))
     config = load(folder, UP + 'url = "ws://[::1]:1"\ntoken_file = "secret"')
-    assert config.upstreams["hq"].token == "from-systemd"
+    assert config.upstreams["hq"][0].token == "from-systemd"
     monkeypatch.delenv("CREDENTIALS_DIRECTORY")
     assert waystation("status", "-c", folder / "config.toml").returncode == 0
 

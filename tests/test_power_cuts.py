@@ -66,12 +66,12 @@ def test_cuts_of_a_receiver_lose_nothing_acknowledged(tmp_path, gateway):
     gateway.take(*map(reading, range(3000)))
     for _ in range(100):
         disk.steps_left = chance.randrange(150)
-        acknowledged = gateway.sent
+        acknowledged = gateway.sent.through
         with suppress(*POWER_FAILURES), InlineReceiver(tmp_path, disk.name) as receiver:
-            assert receiver.store.sender("ridge-1", gateway.store.id)[1] >= acknowledged
+            assert receiver.store.holdings(1, "hq").through >= acknowledged
             gateway.deliver(receiver, page_size=chance.randint(1, 10))
         disk.restore_power()
-    assert 100 < gateway.sent < 3000
+    assert 100 < gateway.sent.through < 3000
     with InlineReceiver(tmp_path, disk.name) as receiver:
         gateway.deliver(receiver)
         assert sorted(values["n"] for values in receiver.values()) == list(range(3000))

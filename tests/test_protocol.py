@@ -65,7 +65,7 @@ def records_of(group, sent_at, devices, shapes, site):
 async def receive(records, request):
     link = await request.accept(subprotocol="waystation.v1")
     site = msgpack.unpackb(await link.get_message())["site"]
-    await link.send_message(msgpack.packb({"received": 0}))
+    await link.send_message(msgpack.packb({"received": 0, "batches": 0}))
     stream, devices, shapes = zstd.ZstdDecompressor(), [], []
     try:
         while True:

@@ -70,7 +70,7 @@ def test_sending_everything_again_changes_nothing(gateway, receiver):
     gateway.publish({"ts": TS, "a": 1}, {"ts": TS, "a": 2}, {"ts": TS, "b": 1}, {"c": 1})
     gateway.deliver(receiver)
     before = receiver.records()
-    gateway.sent = 0
+    gateway.sent = gateway.sent.rewound(0)
     assert gateway.deliver(receiver) == 3
     assert receiver.records() == before
 

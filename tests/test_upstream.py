@@ -139,7 +139,7 @@ async def test_bad_clients_end_only_their_own_connections(site):
             async with open_websocket_url(url, **options):
                 pass
         assert rejection.value.status_code == status
-    hello = messages.encode(messages.Hello("ridge-1", "north", "another store"))
+    hello = messages.encode(messages.Hello("ridge-1", "north", "another store", "hq"))
     for talk in (["text"], [b"\xc1"], [hello, b"not a batch"], [hello, bytes(5_000_000)]):
         options = {"extra_headers": token, "subprotocols": [messages.SUBPROTOCOL]}
         async with open_websocket_url(url, **options) as link:

@@ -17,7 +17,8 @@ from msgspec import Struct
 from waystation.clock import Stamp
 from waystation.errors import LinkError, UserError, describe
 from waystation.intake.redecoding import Redecoding
-from waystation.store.gateway import Progress
+from waystation.store.progress import Progress
+from waystation.store.tokens import Grant
 from waystation.supervisor import ActorStatus, Health
 from waystation.timekeeping.correcting import Curation
 from waystation.transport import Arrival
@@ -58,6 +59,17 @@ class Undo(Struct, tag=True):
     at: int
 
 
+class SendAgain(Struct, tag=True):
+    """The records of these times or, without any, those set aside. Answered with their number."""
+
+    upstream: str
+    times: tuple[int, int] | None
+
+
+class SaveTokens(Struct, tag=True):
+    tokens: dict[str, Grant]  # by digest
+
+
 class ReloadDevices(Struct, tag=True):
     """Read the devices and profiles anew, so that the gateway decodes as the command expects."""
 
@@ -77,7 +89,16 @@ class Redecode(Struct, tag=True):
 
 
 Request: TypeAlias = (
-    AskStatus | AskLiveness | ReloadDevices | Import | Redecode | Vouch | Curate | Undo
+    AskStatus
+    | AskLiveness
+    | ReloadDevices
+    | Import
+    | Redecode
+    | Vouch
+    | Curate
+    | Undo
+    | SendAgain
+    | SaveTokens
 )
 
 

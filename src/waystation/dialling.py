@@ -3,12 +3,12 @@
 import socket
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import Final
 
 import trio
 
-from waystation import clock
+from waystation import clock, metering
 from waystation.config.network import Endpoint
 from waystation.errors import LinkError, RefusedError, describe, leaves
 from waystation.times import DAY
@@ -20,6 +20,8 @@ _BROKEN: Final = (OSError, trio.BrokenResourceError, trio.ClosedResourceError)
 @asynccontextmanager
 async def connect(endpoint: Endpoint) -> AsyncIterator[trio.abc.Stream]:
     """A stream whose failures, also those within the block, become `LinkError`."""
+    if meter := metering.current.get():
+        meter.note_dialling()
     try:
         with trio.fail_after(CONNECT_TIMEOUT):
             tcp = await trio.open_tcp_stream(endpoint.host, endpoint.port)
@@ -30,7 +32,8 @@ async def connect(endpoint: Endpoint) -> AsyncIterator[trio.abc.Stream]:
     except trio.TooSlowError:
         raise LinkError(f"cannot connect to {endpoint}: no answer") from None
     try:
-        yield tcp if endpoint.tls is None else await _secure(tcp, endpoint, endpoint.tls)
+        with meter.watching(tcp) if meter else nullcontext():
+            yield tcp if endpoint.tls is None else await _secure(tcp, endpoint, endpoint.tls)
     except* _BROKEN as errors:
         raise LinkError(f"lost the connection to {endpoint}: {describe(errors)}") from None
     finally:

@@ -16,6 +16,14 @@ class RefusedError(LinkError):
     """The far side answered and said no, so trying again soon would only cost bytes."""
 
 
+class BusyError(LinkError):
+    """The far side asks us to come back after this many seconds."""
+
+    def __init__(self, message: str, seconds: float) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
 def leaves(error: BaseException) -> Iterator[BaseException]:
     """The errors inside the groups that nurseries wrap around them."""
     if isinstance(error, BaseExceptionGroup):

@@ -24,6 +24,7 @@ from waystation.supervisor import Actor, Health, supervise
 from waystation.timekeeping.corrector import Corrector
 from waystation.transport import Source
 from waystation.transports.heartbeat.formats import among_data
+from waystation.upstreams.account import Account
 from waystation.upstreams.forwarder import Forwarder
 from waystation.upstreams.interface import Pulse, Sender
 
@@ -67,11 +68,14 @@ class Gateway:
         self._corrector = Corrector(store, worker, config.time_rules, intake.announce_commit)
         intake.after_commit = self._corrector.look_for_work
 
-        sender = Sender(config.id, config.site, store.id, intake.keeper, self._pulse)
-        self._forwarders = [
-            Forwarder(name, upstream, sender, store, worker, intake, self._corrector.finished)
-            for name, upstream in config.upstreams.items()
-        ]
+        self._forwarders: dict[str, Forwarder] = {}
+        for name, (upstream, rules) in config.upstreams.items():
+            inlet = intake.inlet(f"upstreams.{name}")
+            sender = Sender(config.id, config.site, store.id, name, intake.keeper, inlet)
+            forwarder = Forwarder(upstream, rules, sender, store, worker, intake, self._pulse)
+            self._forwarders[name] = forwarder
+        for name, (_, rules) in config.upstreams.items():
+            self._forwarders[name].gate.primary = self._forwarders.get(rules.standby_for or "")
 
     async def serve(self, task_status: trio.TaskStatus[None]) -> None:
         log.info("gateway %s keeps its store in %s", self._config.id, self._config.data_dir)
@@ -88,8 +92,8 @@ class Gateway:
                     self._monitor.stop_listening()
                     await self._monitor.save(self._intake)
                     await self._intake.finish()
-                    for forwarder in self._forwarders:
-                        await forwarder.save()
+                    for forwarder in self._forwarders.values():
+                        await forwarder.account.save(is_last=True)
                 intake_scope.cancel()
 
     async def _run_intake(self, scope: trio.CancelScope) -> None:
@@ -114,31 +118,28 @@ class Gateway:
         start("control", partial(control.serve, self._config.store_path, self._answer))
         for name, source in self._sources.items():
             start(f"sources.{name}", partial(source.run, intake.inlet(name)))
-        for forwarder in self._forwarders:
-            start(f"upstreams.{forwarder.name}", forwarder.run, UPSTREAM_RETRY)
-            assist(f"upstreams.{forwarder.name}", forwarder.keep_saving)
+        for name, forwarder in self._forwarders.items():
+            start(f"upstreams.{name}", forwarder.run, UPSTREAM_RETRY)
+            assist(f"upstreams.{name}", forwarder.account.keep_saving)
 
     async def _review_inbox(self, health: Health) -> None:
         await self._intake.review_inbox()
         await trio.sleep_forever()
 
-    async def _pulse(self, delivered: int) -> Pulse:
-        def measure() -> tuple[int, int | None, int, int]:
-            store = self._store
-            oldest = store.records.changes(delivered, 1, 1)
-            return (
-                store.records.head() - delivered,
-                oldest[0].deliveries[-1].ingested_at if oldest else None,
-                store.events.count_problems(),
-                store.inbox.count_dropped(),
-            )
+    async def _pulse(self, account: Account) -> Pulse:
+        def measure() -> tuple[tuple[int, int | None, int, int], int]:
+            store, outbox = self._store, account.outbox
+            faults = store.events.count_problems(), store.inbox.count_dropped()
+            return (*outbox.backlog(account.progress), *faults), outbox.count_set_aside()
 
+        counts, set_aside = await self._worker.run(measure)
         stamp = self._clock.stamp()
         states = {name: health.status.state for name, health in self._health.items()}
         return Pulse(
             stamp.at,
             stamp.span.voucher,
-            *await self._worker.run(measure),
+            *counts,
+            set_aside=set_aside,
             disk_free_mb=shutil.disk_usage(self._config.data_dir).free // 10**6,
             failing={name: state for name, state in states.items() if state in ("down", "crashed")},
         )
@@ -147,9 +148,12 @@ class Gateway:
         intake = self._intake
         match request:
             case control.AskStatus():
+                for each in self._forwarders.values():
+                    with suppress(LinkError):
+                        await each.account.save_verdicts()  # commands read those from the store
                 return control.LiveStatus(
                     {name: health.status for name, health in self._health.items()},
-                    {forwarder.name: forwarder.progress for forwarder in self._forwarders},
+                    {name: each.progress for name, each in self._forwarders.items()},
                     self._clock.stamp(),
                 )
             case control.AskLiveness():
@@ -161,6 +165,10 @@ class Gateway:
             case control.Import():
                 submission = await intake.inlet(IMPORT_SOURCE).submit(request.arrivals, hurry=True)
                 return await submission.committed()
+            case control.SendAgain():
+                if request.upstream not in self._forwarders:
+                    raise UserError("The running gateway has no such upstream. Restart it first.")
+                return await self._forwarders[request.upstream].replay(request.times)
             case control.Vouch():
                 await intake.keeper.vouch(request.at, "operator")
             case control.Curate() | control.Undo():

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import Final
 
 from waystation.model import RECORD_TYPES, Device, Record, RecordType, digest
@@ -32,6 +33,27 @@ def hardware_id(kind: str, text: str) -> str | None:
 def is_named(device: Device) -> bool:
     """An adopted sender goes by its hardware id until someone names it."""
     return not any(each.endswith(f":{device.name}") for each in device.hardware)
+
+
+class Selection:
+    """Devices by name or by hardware id. In either, * stands for any text."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self.patterns = tuple(patterns)
+        spelt = [_spelt_as_sender(each) for each in patterns]
+        self._exact = {each for each in spelt if "*" not in each}
+        self._wild = [re.sub(r"([?[])", r"[\1]", each) for each in spelt if "*" in each]
+
+    def __contains__(self, device: Device) -> bool:
+        return any(
+            name in self._exact or any(fnmatchcase(name, each) for each in self._wild)
+            for name in (device.name, *device.hardware)
+        )
+
+
+def _spelt_as_sender(pattern: str) -> str:
+    kind, _, digits = pattern.partition(":")
+    return (kind in HARDWARE and hardware_id(kind, digits)) or pattern
 
 
 def default_uid(site: str, name: str, hardware: Sequence[str]) -> str:

@@ -74,7 +74,7 @@ def _create(ledger: Ledger, copy: Record, retracted: Record | None) -> Match:
     if retracted is None:
         ledger.add(copy)
         return Match(copy, Effect.CREATED)
-    kept = ("id", "changed", "device", "key_time", "fingerprint", "revision")
+    kept = ("id", "changed", "revised", "device", "key_time", "fingerprint", "revision")
     for name in Record.__struct_fields__:
         if name not in kept:
             setattr(retracted, name, getattr(copy, name))

@@ -127,6 +127,7 @@ class Record(Struct, gc=False):
     basis: Basis | None = None
     id: int = 0  # its place in the change sequence of the store that holds it, when new
     changed: int | None = None  # its place since its latest change
+    revised: int | None = None  # and since its latest revision, unless it was and stayed invalid
 
     @property
     def key(self) -> Key:

@@ -10,7 +10,7 @@ import trio
 from msgspec import Struct
 
 from waystation import times
-from waystation.errors import LinkError, RefusedError, leaves
+from waystation.errors import BusyError, LinkError, RefusedError, leaves
 
 log = logging.getLogger(__name__)
 
@@ -19,10 +19,11 @@ FIRST_DELAY: Final = 0.5
 STEADY_AFTER: Final = 120.0
 LONGEST_DELAY_AFTER_CRASH: Final = 60.0
 REFUSAL_PATIENCE: Final = 15  # times the usual longest delay
+LONGEST_ASKED_DELAY: Final = 6 * 3600.0
 
 
 class ActorStatus(Struct):
-    state: str  # starting, up, down or crashed
+    state: str  # starting, up, resting, down or crashed
     since: int
     detail: str = ""
     restarts: int = 0
@@ -50,6 +51,11 @@ class Health:
 
     def up(self, detail: str) -> None:
         if self._change("up", detail):
+            log.info("%s: %s", self.name, detail)
+
+    def resting(self, detail: str) -> None:
+        """It is idle on purpose."""
+        if self._change("resting", detail):
             log.info("%s: %s", self.name, detail)
 
     def progress(self, detail: str) -> None:
@@ -86,12 +92,15 @@ Actor: TypeAlias = Callable[[Health], Awaitable[object]]
 async def supervise(run: Actor, health: Health, longest_delay: float) -> NoReturn:
     delay = FIRST_DELAY
     while True:
-        began, limit = trio.current_time(), longest_delay
+        began, limit, asked = trio.current_time(), longest_delay, 0.0
         health.has_worked = False
         try:
             await run(health)
         except Exception as error:
             health.failed(error)
+            asked = max(
+                leaf.seconds if isinstance(leaf, BusyError) else 0 for leaf in leaves(error)
+            )
             if health.status.state == "crashed":
                 limit = LONGEST_DELAY_AFTER_CRASH
             elif any(isinstance(leaf, RefusedError) for leaf in leaves(error)):
@@ -100,5 +109,5 @@ async def supervise(run: Actor, health: Health, longest_delay: float) -> NoRetur
             delay = FIRST_DELAY
         delay = min(delay, limit)
         # Jitter keeps a fleet from returning to a restarted server all at once.
-        await trio.sleep(delay * random.uniform(0.75, 1))
+        await trio.sleep(max(delay * random.uniform(0.75, 1), min(asked, LONGEST_ASKED_DELAY)))
         delay *= 2

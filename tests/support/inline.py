@@ -15,13 +15,19 @@ from waystation.liveness.monitor import Monitor
 from waystation.receiver.loading import Loader
 from waystation.store import database, schema
 from waystation.store.gateway import GatewayStore
+from waystation.store.outbox import Outbox
+from waystation.store.progress import Progress
 from waystation.store.receiver import ReceiverStore
+from waystation.store.tokens import Grant
 from waystation.timekeeping.jobs import take_step
 from waystation.transport import Arrival
 from waystation.transports.heartbeat.formats import among_data
+from waystation.upstreams.interface import Traits
+from waystation.upstreams.pacing import LARGEST
+from waystation.upstreams.planning import Planner, Room
+from waystation.upstreams.rules import Rules
 from waystation.views.records import listing
 from waystation.wire.batches import BatchDecoder, BatchEncoder
-from waystation.wire.messages import Hello
 
 NOW = 1_783_000_000_000  # 2026-07-02T13:46:40Z
 COLLAR = """
@@ -59,7 +65,7 @@ class InlineGateway(_Inline):
         self._path = folder / f"{name}.toml"
         self._head = f'[gateway]\nid = "{name}"\nsite = "{site}"\ndata_dir = "{name}"\n{SOURCE}'
         self._vfs = vfs
-        self.sent = 0
+        self.sent = Progress()
         self.restart(settings)
 
     def restart(self, settings=None):
@@ -89,15 +95,18 @@ class InlineGateway(_Inline):
 
     def deliver(self, receiver, page_size=1000):
         """Send what is new over a fresh connection, and return how many records that was."""
-        config, store, count = self.config, self.store, 0
-        loader = Loader(receiver.store, Hello(config.id, config.site, store.id), receiver.config)
+        config, store = self.config, self.store
+        grant, count = Grant("gateway", config.id), 0
+        loader = Loader(receiver.store, receiver.config, grant, config.site, store.id, "hq")
         encoder, decoder = BatchEncoder(config.site), BatchDecoder(config.site)
-        self.sent = min(self.sent, loader.received)
-        while records := store.records.changes(self.sent, page_size, 10**6):
-            through = records[-1].changed or records[-1].id
-            devices = {record.device: store.devices.get(record.device) for record in records}
-            loader.load(decoder.decode(encoder.encode(records, devices, through, NOW)), NOW)
-            self.sent, count = through, count + len(records)
+        in_order = Rules(Traits(mirrors=True, window=10**9))
+        planner = Planner(store, Outbox(store, "hq", mirrors=True), in_order)
+        self.sent = self.sent.rewound(loader.holdings.through)
+        while (page := planner.plan(self.sent, Room(LARGEST, page_size))).covers:
+            self.sent, count = self.sent.covering(page.covers), count + len(page.records)
+            if page.records:
+                message = encoder.encode(page.records, page.devices, self.sent.through, NOW)
+                loader.load(decoder.decode(message), NOW)
         return count
 
 

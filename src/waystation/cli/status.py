@@ -14,7 +14,7 @@ from waystation.config.gateway import GatewayConfig
 from waystation.views.status import gateway_status, receiver_status
 
 _TABLES = {
-    "upstreams": ("pending", "connected", "delivered_at"),
+    "upstreams": ("pending", "set_aside", "connected", "delivered_at", "bytes_spent"),
     "actors": ("state", "since", "detail"),
     "gateways": ("liveness", "as_of", "backlog", "disk_free_mb", "failing"),
 }

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from msgspec import Struct, field
 
@@ -15,9 +15,8 @@ from waystation.model import Device
 from waystation.profile import Profile
 from waystation.times import DAY
 from waystation.transport import DeviceInfo, Source, SourceContext
-
-if TYPE_CHECKING:
-    from waystation.upstreams.interface import Upstream
+from waystation.upstreams.interface import Upstream, UpstreamContext
+from waystation.upstreams.rules import Rules, read_rules
 
 IMPORT_SOURCE: Final = "import"
 HEARTBEAT_SOURCE: Final = "liveness"
@@ -38,7 +37,7 @@ class GatewayConfig(Struct):
     default_profiles: dict[str, Profile] = field(default_factory=dict)  # by source
     default_heartbeats: dict[str, int] = field(default_factory=dict)
     upstream_names: list[str] = field(default_factory=list)
-    upstreams: "dict[str, Upstream]" = field(default_factory=dict)
+    upstreams: dict[str, tuple[Upstream, Rules]] = field(default_factory=dict)
 
     @property
     def store_path(self) -> Path:
@@ -91,11 +90,11 @@ def load(file: ConfigFile, *, links: bool, profiles: bool = True) -> GatewayConf
         for table in sound_tables:
             with file.section():
                 table.finish(" It may need a profile or a source that is not set.")
-    for name, table in file.tables("upstreams"):
-        config.upstream_names.append(name)
-        if links:
-            with file.section(table):
-                config.upstreams[name] = plugins.load("upstreams", _type("upstreams", table))(table)
+    upstreams = dict(file.tables("upstreams"))
+    config.upstream_names = list(upstreams)
+    for name, table in upstreams.items() if links else ():
+        with file.section(table):
+            _read_upstream(table, name, upstreams, config)
     with file.section():
         file.root.finish()
     file.raise_faults()
@@ -156,6 +155,17 @@ def _read_source(table: Table, context: SourceContext, config: GatewayConfig) ->
         config.default_profiles[name] = profile
     if getattr(config.sources[name], "heartbeats", None) and (interval := read_heartbeat(table)):
         config.default_heartbeats[name] = interval
+
+
+def _read_upstream(
+    table: Table, name: str, tables: dict[str, Table], config: GatewayConfig
+) -> None:
+    build = plugins.load("upstreams", _type("upstreams", table))
+    upstream: Upstream = build(table, UpstreamContext(config.id, name, config.sources))
+    policies = [device.policy for device in config.devices.values()]
+    projects = {each.project for policy in policies for each in policy.assignments if each.project}
+    primaries = [other for other, its in tables.items() if "standby_for" not in its]
+    config.upstreams[name] = upstream, read_rules(table, upstream.traits, primaries, projects)
 
 
 def _read_own_profile(table: Table) -> Profile | None:

@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from waystation.config.files import read_name
 from waystation.config.table import Table
+from waystation.identity import Selection
 from waystation.times import DAY, EARLIEST, HOUR, LATEST, MINUTE, SECOND, format_time
 
 
@@ -31,6 +32,13 @@ def read_time_rules(table: Table) -> TimeRules:
     return TimeRules(
         table.duration("future_tolerance", MINUTE, DAY) or HOUR, table.duration("oldest_accepted")
     )
+
+
+def read_selection(table: Table) -> Selection | None:
+    patterns = table.array("devices", str, '["weather", "collar-*", "dev_eui:0011223344556677"]')
+    if patterns == []:
+        raise table.fault("devices", "is empty, so it allows none", "Name one, or remove it.")
+    return None if patterns is None else Selection(patterns)
 
 
 def read_policy(table: Table) -> Policy:

@@ -1,16 +1,26 @@
 """A receiver's config."""
 
+import hashlib
 from pathlib import Path
-from typing import Final
+from typing import Final, Literal
 
 from msgspec import Struct, field
 
+from waystation import identity
 from waystation.config import network
 from waystation.config.files import ConfigFile, read_name
 from waystation.config.network import Endpoint
-from waystation.config.policies import Policy, TimeRules, read_policy, read_time_rules
+from waystation.config.policies import (
+    Policy,
+    TimeRules,
+    read_policy,
+    read_selection,
+    read_time_rules,
+)
 from waystation.config.table import Table
 from waystation.model import Device
+from waystation.receiver.services import Service
+from waystation.store.tokens import Grant
 
 DEFAULT_PORT: Final = 8750
 
@@ -19,10 +29,16 @@ class ReceiverConfig(Struct):
     path: Path
     store_path: Path
     listen: Endpoint = Endpoint("127.0.0.1", DEFAULT_PORT, None)
-    gateway_ids: list[str] = field(default_factory=list)
-    gateways_by_token: dict[str, str] = field(default_factory=dict)
+    grants: dict[tuple[str, str], Grant] = field(default_factory=dict)  # by role and name
+    tokens: dict[str, Grant] = field(default_factory=dict)  # by digest
+    gateways_by_imei: dict[str, str] = field(default_factory=dict)  # as a sender: "imei:..."
+    services: dict[str, Service] = field(default_factory=dict)
     time_rules: TimeRules = field(default_factory=TimeRules)
     policies: dict[tuple[str | None, str], Policy] = field(default_factory=dict)  # by site and name
+
+    @property
+    def gateway_ids(self) -> list[str]:
+        return [name for role, name in self.grants if role == "gateway"]
 
     def policy(self, device: Device) -> Policy:
         policies = self.policies
@@ -45,14 +61,12 @@ def load(file: ConfigFile, *, links: bool) -> ReceiverConfig:
             fix = "Set cert_file and key_file, or listen on 127.0.0.1 behind a TLS proxy."
             network.refuse_plaintext(table, "listen", config.listen, "tokens and records", fix)
             table.finish()
-    for gateway, table in file.tables("gateways"):
-        config.gateway_ids.append(gateway)
-        if links:
+    for role in ("gateway", "reader"):
+        for name, table in file.tables(f"{role}s"):
             with file.section(table):
-                owner = config.gateways_by_token.setdefault(network.read_token(table), gateway)
-                if owner != gateway:
-                    fault = f"holds the same token as that of gateways.{owner}"
-                    raise table.fault("token_file", fault, "Give each gateway its own.")
+                _read_grant(table, role, name, config, links)
+    with file.section():
+        _read_services(file, config, links)
     with file.section():
         clock = file.root.table("clock")
         config.time_rules = read_time_rules(clock)
@@ -65,6 +79,46 @@ def load(file: ConfigFile, *, links: bool) -> ReceiverConfig:
         file.root.finish()
     file.raise_faults()
     return config
+
+
+def token_digest(token: bytes) -> str:
+    """Looking one up takes no longer for a nearly right token than for a wrong one."""
+    return hashlib.sha256(token).hexdigest()
+
+
+def _read_grant(
+    table: Table, role: Literal["gateway", "reader"], name: str, config: ReceiverConfig, links: bool
+) -> None:
+    selection = read_selection(table)
+    grant = Grant(role, name, read_name(table, "site"), selection.patterns if selection else None)
+    config.grants[role, name] = grant
+    if role == "gateway" and (text := table.text("imei")):
+        imei = identity.hardware_id("imei", text)
+        if imei is None or config.gateways_by_imei.setdefault(imei, name) != name:
+            raise table.fault("imei", "is not 15 digits, or is another gateway's", "Correct it.")
+    # A table that says something else may be for a token that `waystation token` has made.
+    has_other_use = grant.site or grant.devices or "imei" in table
+    if (table.text("token_file") or not has_other_use) and links:
+        owner = config.tokens.setdefault(token_digest(network.read_token(table).encode()), grant)
+        if owner != grant:
+            fault = f"holds the same token as that of {owner.role}s.{owner.name}"
+            raise table.fault("token_file", fault, "Give each its own.")
+
+
+def _read_services(file: ConfigFile, config: ReceiverConfig, links: bool) -> None:
+    """Each is imported only if it is configured."""
+    api = file.root.table("api")
+    if links and "api" in file.root:
+        from waystation.receiver.api import service
+
+        with file.section(api):
+            config.services["api"] = service.build(api)
+    for name, table in file.tables("sources"):
+        if links:
+            from waystation.receiver import satellite
+
+            with file.section(table):
+                config.services[f"sources.{name}"] = satellite.build(table, name, config)
 
 
 def _read_database(table: Table) -> Path:

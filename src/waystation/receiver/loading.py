@@ -5,56 +5,102 @@ from typing import Final
 from waystation import times
 from waystation.config.policies import TimeRules
 from waystation.config.receiver import ReceiverConfig
+from waystation.errors import LinkError
+from waystation.identity import Selection
 from waystation.matching import reconcile
 from waystation.merging import Effect, content
-from waystation.model import RETRACTED, Record
+from waystation.model import RETRACTED, Device, Record
 from waystation.receiver.claimants import identify
 from waystation.store.receiver import Claim, Claimant, ReceiverStore, claim_key
+from waystation.store.tokens import Grant
 from waystation.timekeeping.correcting import correct
+from waystation.upstreams.interface import Holdings
 from waystation.wire.batches import Received
-from waystation.wire.messages import Hello
+from waystation.wire.messages import ProtocolError
 
 _MAX_CACHED_CLAIMANTS: Final = 8192
 _SUPERSEDED: Final = 2**60  # above every fingerprint that a gateway can send
 
 
 class Loader:
-    """Serves one connection, and is thrown away with it if a batch fails."""
+    """Serves one connection, and is thrown away with it if a batch fails.
 
-    def __init__(self, store: ReceiverStore, hello: Hello, config: ReceiverConfig) -> None:
-        self.config = config
-        self._store = store
-        self._hello = hello
-        self._sender, self.received = store.sender(hello.gateway, hello.store)
+    Without a `stream`, batches come out of turn, as from a bundle or by satellite. They then never
+    take back what is newer. A record at revision 0 is a sketch, which any full copy replaces.
+    """
+
+    def __init__(
+        self,
+        store: ReceiverStore,
+        config: ReceiverConfig,
+        grant: Grant,
+        site: str,
+        their_store: str | None,
+        stream: str | None = None,
+    ) -> None:
+        if grant.site not in (None, site):
+            raise ProtocolError(f"gateway {grant.name} is of site {grant.site}, not {site}")
+        self._store, self._config, self._site, self._stream = store, config, site, stream
+        self._gateway = grant.name
+        self._own = None if grant.devices is None else Selection(grant.devices)
         self._claimants: dict[str, Claimant] = {}
+        with store.transaction():
+            self.sender = store.sender(grant.name, their_store)
+            self.holdings = store.holdings(self.sender, stream or "")
 
-    def load(self, batch: Received, collected_at: int) -> None:
-        """Returns once the batch is on disk. Loading one again changes no record."""
+    def load(self, batch: Received, collected_at: int) -> list[str]:
+        """The uids of devices that it may not speak for, once the rest is on disk.
+
+        Loading a batch again changes no record.
+        """
         store = self._store
         with store.transaction():
-            number = store.add_batch(self._sender, batch.through, batch.sent_at, collected_at)
+            self._count(batch)
             claimants = self._identify(batch)
+            number = store.add_batch(self.sender, batch.sent_at, collected_at)
             claims = {}
             for copy in batch.records:
-                claimant = claimants[copy.device]
+                if (claimant := claimants.get(copy.device)) is None:
+                    continue
                 copy.device = claimant.device
                 for delivery in copy.deliveries:
-                    delivery.gateway, delivery.event = self._hello.gateway, 0
+                    delivery.gateway, delivery.event = self._gateway, 0
                 claim = store.new_claim(copy, claimant.id, number)
                 claims[claim_key(claim)] = claim, copy
-            _Merger(store, self.config.time_rules).take(list(claims.values()))
+            merger = _Merger(store, self._config.time_rules)
+            merger.take(list(claims.values()), only_newer=self._stream is None)
             store.finish_batch(number, max(times.now(), collected_at))
+        return [device.uid for n, device in batch.devices.items() if n not in claimants]
+
+    def _count(self, batch: Received) -> None:
+        """A count that is not ours means a restored store, or a newer connection elsewhere."""
+        if self._stream is not None:
+            if self._store.holdings(self.sender, self._stream) != self.holdings:
+                raise LinkError("this connection is out of date")
+            self.holdings = Holdings(batch.through, self.holdings.pages + 1)
+            self._store.save_holdings(self.sender, self._stream, self.holdings)
 
     def _identify(self, batch: Received) -> dict[int, Claimant]:
-        if len(self._claimants) > _MAX_CACHED_CLAIMANTS:
-            self._claimants.clear()
+        store, cached = self._store, self._claimants
+        if len(cached) > _MAX_CACHED_CLAIMANTS or self._stream is None:
+            cached.clear()
+        has_old_names = self._stream is None and batch.sent_at < store.latest_sent_at(self.sender)
         for device in batch.devices.values():
-            if device.uid not in self._claimants:
-                claimant = identify(self._store, self._sender, self._hello.site, device)
-                self._claimants[device.uid] = claimant
-                ours = self._store.devices.get(claimant.device)
-                self._store.corrections.assign(ours.id, self.config.policy(ours).assignments)
-        return {number: self._claimants[device.uid] for number, device in batch.devices.items()}
+            if device.uid not in cached and self._is_own(device):
+                known = store.claimant(self.sender, device.uid) if has_old_names else None
+                cached[device.uid] = known or identify(store, self.sender, self._site, device)
+                ours = store.devices.get(cached[device.uid].device)
+                store.corrections.assign(ours.id, self._config.policy(ours).assignments)
+        return {n: cached[each.uid] for n, each in batch.devices.items() if each.uid in cached}
+
+    def _is_own(self, device: Device) -> bool:
+        """One of its own must not bring along a hardware id of someone else's."""
+        if self._own is None:
+            return True
+        others = filter(None, (self._store.devices.find([each]) for each in device.hardware))
+        known = self._store.claimant(self.sender, device.uid)
+        strangers = (each for each in others if known is None or each.id != known.device)
+        return all(each in self._own for each in (device, *strangers))
 
 
 def assign_all(store: ReceiverStore, config: ReceiverConfig) -> None:
@@ -65,6 +111,10 @@ def assign_all(store: ReceiverStore, config: ReceiverConfig) -> None:
             store.corrections.assign(device.id, config.policy(device).assignments)
 
 
+def _age(record: Record) -> tuple[int, int]:
+    return record.revision, sum(delivery.count for delivery in record.deliveries)
+
+
 class _Merger:
     def __init__(self, store: ReceiverStore, rules: TimeRules) -> None:
         self._rules = rules
@@ -72,7 +122,7 @@ class _Merger:
         self._ledger = store.ledger()
         self._unsaved: list[Claim] = []
 
-    def take(self, claims: list[tuple[Claim, Record]]) -> None:
+    def take(self, claims: list[tuple[Claim, Record]], *, only_newer: bool) -> None:
         stored = self._store.claims_by_key([claim for claim, _ in claims])
         known = {claim_key(claim): claim for claim in stored}
         self._ledger.prefetch([copy.key for _, copy in claims])
@@ -80,7 +130,9 @@ class _Merger:
         for claim, copy in claims:
             if (old := known.get(claim_key(claim))) is None:
                 self._place(claim, copy, None)
-            elif (old.shape, old.body) != (claim.shape, claim.body):
+            elif (old.shape, old.body) != (claim.shape, claim.body) and (
+                not only_newer or _age(copy) > _age(self._store.claimed(old))
+            ):
                 revised.append(claim)
         for claim in revised:
             self._save()
@@ -90,6 +142,7 @@ class _Merger:
 
     def _place(self, claim: Claim, copy: Record, known: Record | None) -> None:
         self._unsaved.append(claim)
+        copy.revision = copy.revision or 1
         correct(copy, self._store.corrections.book, self._rules)
         if copy.flags & RETRACTED:  # it adds nothing, and takes nothing from other claims
             if (record := known or self._ledger.get(copy.key)) is None:

@@ -85,6 +85,11 @@ class Corrections:
         self.may_have_jobs = row is not None
         return None if row is None else Job(*row)
 
+    def repairing_after(self) -> int | None:
+        sql = "SELECT min(argument) FROM jobs WHERE kind = 'repair'"
+        place: int | None = self._connection.execute(sql).get if self.may_have_jobs else None
+        return place
+
     def save_job(self, job: Job) -> None:
         if job.done < job.last:
             self._connection.execute("UPDATE jobs SET done = ? WHERE id = ?", (job.done, job.id))

@@ -1,6 +1,4 @@
-"""A gateway's store: records, the source events behind them, and each upstream's progress."""
-
-from msgspec import Struct
+"""A gateway's store: records, and the source events behind them."""
 
 from waystation.clock import Clock, ClockSpan
 from waystation.store.base import Store
@@ -9,22 +7,8 @@ from waystation.store.inbox import Inbox
 from waystation.store.memory import SourceMemory
 
 
-class Progress(Struct, frozen=True):
-    delivered: int = 0  # the upstream has every change up to this one
-    delivered_at: int | None = None
-
-
 class GatewayStore(Store):
     _noted: tuple[ClockSpan, int] | None
-
-    def progress(self, upstream: str) -> Progress:
-        sql = "SELECT delivered, delivered_at FROM upstreams WHERE name = ?"
-        return Progress(*self.connection.execute(sql, (upstream,)).get or ())
-
-    def save_progress(self, upstream: str, progress: Progress) -> None:
-        with self.transaction():
-            row = (upstream, progress.delivered, progress.delivered_at)
-            self.connection.execute("INSERT OR REPLACE INTO upstreams VALUES (?, ?, ?)", row)
 
     def clock(self, trust_system: bool) -> Clock:
         """Our clock, with all that the store knows of the time."""
@@ -52,6 +36,12 @@ class GatewayStore(Store):
                 self.corrections.add_job("repair", None, head)
             self._noted = span, self.events.note_span(span)
         return self._noted[1]
+
+    def unvouched_after(self, span: ClockSpan) -> int | None:
+        """Where this boot's changes begin, while nothing has vouched for its clock."""
+        boot_id, head = self.memory("").get("boot") or (None, 0)
+        is_unvouched = boot_id == span.boot_id and self.events.first_trusted(boot_id) is None
+        return head if is_unvouched else None
 
     def memory(self, source: str) -> SourceMemory:
         return SourceMemory(self.connection, source)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import apsw
 
 from waystation.merging import Effect
-from waystation.model import Key, Record, Twin
+from waystation.model import INVALID, Key, Record, Twin
 from waystation.store import queries
 from waystation.store.records import Records
 
@@ -22,6 +22,7 @@ class StoreLedger:
         self._new: list[Record] = []
         self._updated: dict[int, Record] = {}
         self._indexed: dict[int, tuple[Twin, ...]] = {}
+        self._were_invalid: set[int] = set()
 
     def prefetch(self, keys: Sequence[Key]) -> None:
         """Look up many keys at once, so that `get` need not."""
@@ -59,18 +60,24 @@ class StoreLedger:
             self._updated[record.id] = record
             if effect > Effect.COUNTED:
                 record.changed = self.head = self.head + 1
+            stays_invalid = record.id in self._were_invalid and record.flags & INVALID
+            if effect > Effect.DELIVERED and not stays_invalid:
+                record.revised = record.changed
 
     def flush(self) -> None:
         """Write all changes. Records that were looked up before must not be used after."""
         self._records.write(self._new, list(self._updated.values()))
         self._written = self.head
         self._by_key, self._by_id, self._new, self._updated, self._indexed = {}, {}, [], {}, {}
+        self._were_invalid = set()
 
     def hold(self, record: Record) -> Record:
         """The ledger's own object for a record that was read from the table."""
         if record.id not in self._by_id:
             self._by_key[record.key] = self._by_id[record.id] = record
             self._indexed[record.id] = record.twins
+            if record.flags & INVALID:
+                self._were_invalid.add(record.id)
         return self._by_id[record.id]
 
     def _index_twins(self, record: Record) -> None:

@@ -1,6 +1,6 @@
 """Running statements."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain
 from typing import Any, Final
@@ -13,7 +13,9 @@ ROWS_SEARCHED_AT_ONCE: Final = 50_000
 _ROWS_PER_STATEMENT: Final = (128, 16, 4, 1)
 
 
-def all_rows(connection: apsw.Connection, sql: str, bindings: Sequence[Any] = ()) -> list[Any]:
+def all_rows(
+    connection: apsw.Connection, sql: str, bindings: Sequence[Any] | Mapping[str, Any] = ()
+) -> list[Any]:
     """All of a statement's rows, which leaves no snapshot open."""
     return connection.execute(sql, bindings).fetchall()
 

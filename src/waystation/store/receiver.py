@@ -1,6 +1,6 @@
 """A receiver's store: merged records, and what each gateway claims about them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
 import msgspec
@@ -11,8 +11,9 @@ from waystation.packing import Detail, Row, pack, unpack
 from waystation.store import queries
 from waystation.store.base import Store
 from waystation.store.records import TYPE_NUMBERS
+from waystation.store.tokens import Grant, Tokens
 from waystation.times import SECOND
-from waystation.upstreams.interface import Pulse
+from waystation.upstreams.interface import Holdings, Pulse
 
 _Body = tuple[int, int, int | None, int, list[Any], Detail | None]
 _encode_body = msgspec.msgpack.Encoder().encode
@@ -68,6 +69,15 @@ class Contact(Struct):
 class ReceiverStore(Store):
     is_receivers = True
 
+    @property
+    def tokens(self) -> Tokens:
+        return Tokens(self.connection)
+
+    def save_tokens(self, tokens: Mapping[str, Grant]) -> None:
+        with self.transaction():
+            for digest, grant in tokens.items():
+                self.tokens.save(digest, grant)
+
     def contacts(self) -> dict[str, Contact]:
         rows = queries.all_rows(self.connection, "SELECT * FROM contacts")
         return {gateway: msgspec.msgpack.decode(body, type=Contact) for gateway, body in rows}
@@ -84,20 +94,38 @@ class ReceiverStore(Store):
                 contact.connected = False
                 self.save_contact(gateway, contact)
 
-    def sender(self, gateway: str, store: str) -> tuple[int, int]:
-        """A gateway's store's number here, and how far its changes have been received."""
-        sql = "SELECT id, received FROM senders WHERE gateway = ? AND store = ?"
-        if (known := self.connection.execute(sql, (gateway, store)).get) is None:
-            with self.transaction():
-                insert = "INSERT INTO senders VALUES (NULL, ?, ?, 0, NULL) RETURNING id, received"
-                known = self.connection.execute(insert, (gateway, store)).get
-        return known[0], known[1]
+    def sender(self, gateway: str, store: str | None) -> int:
+        """The number here of a gateway's store or, if that is not stated, of its latest."""
+        sql = "SELECT store, id FROM senders WHERE gateway = ? ORDER BY coalesce(last_batch, 0)"
+        known: dict[str, int] = dict(queries.all_rows(self.connection, sql, (gateway,)))
+        if store is None and known:
+            return known.popitem()[1]
+        if store in known:
+            return known[store]
+        if "" in known:  # so far it was only heard by a path too narrow to name its store
+            self.connection.execute("UPDATE senders SET store = ? WHERE id = ?", (store, known[""]))
+            return known[""]
+        sql = "INSERT INTO senders (gateway, store) VALUES (?, ?) RETURNING id"
+        return int(self.connection.execute(sql, (gateway, store or "")).get)
 
-    def add_batch(self, sender: int, through: int, sent_at: int, collected_at: int) -> int:
+    def holdings(self, sender: int, stream: str) -> Holdings:
+        sql = "SELECT received, batches FROM streams WHERE sender = ? AND name = ?"
+        return Holdings(*self.connection.execute(sql, (sender, stream)).get or (0, 0))
+
+    def save_holdings(self, sender: int, stream: str, holdings: Holdings) -> None:
+        row = sender, stream, holdings.through, holdings.pages
+        self.connection.execute("INSERT OR REPLACE INTO streams VALUES (?, ?, ?, ?)", row)
+
+    def latest_sent_at(self, sender: int) -> int:
+        sql = "SELECT latest_sent_at FROM senders WHERE id = ?"
+        return int(self.connection.execute(sql, (sender,)).get)
+
+    def add_batch(self, sender: int, sent_at: int, collected_at: int) -> int:
         sql = "INSERT INTO batches VALUES (NULL, ?, ?, ?, 0) RETURNING id"
         batch: int = self.connection.execute(sql, (sender, sent_at, collected_at)).get
-        sql = "UPDATE senders SET received = ?, last_batch = ? WHERE id = ?"
-        self.connection.execute(sql, (through, batch, sender))
+        sql = """UPDATE senders SET last_batch = ?, latest_sent_at = max(latest_sent_at, ?)
+            WHERE id = ?"""
+        self.connection.execute(sql, (batch, sent_at, sender))
         return batch
 
     def finish_batch(self, batch: int, loaded_at: int) -> None:

@@ -40,30 +40,13 @@ class Records:
         sql = """SELECT records.* FROM (VALUES {rows}) CROSS JOIN records
             ON (key_time, device, type, fingerprint) = (column1, column2, column3, column4)"""
         rows = [(time, device, TYPE_NUMBERS[kind], mark) for time, device, kind, mark in keys]
-        return [self._from_row(row) for row in queries.in_bulk(self._connection, sql, rows)]
+        return [self.from_row(row) for row in queries.in_bulk(self._connection, sql, rows)]
 
     def sharing_time_with(self, record: Record) -> list[Record]:
         """The device's other records of this type and key time, among them its conflicts."""
         condition = "WHERE key_time = ? AND device = ? AND type = ? AND id != ? LIMIT 100"
         kind = TYPE_NUMBERS[record.type]
         return self._select(condition, record.key_time, record.device, kind, record.id)
-
-    def changes(self, after: int, max_records: int, max_bytes: int) -> list[Record]:
-        """The next records in the change sequence. Each stands at its latest change only."""
-        sql = """SELECT id AS place, * FROM records WHERE id > ?1 AND changed IS NULL
-            UNION ALL SELECT changed, * FROM records WHERE changed > ?1 ORDER BY place LIMIT ?2"""
-        records, shapes = [], set()
-        cursor = self._connection.execute(sql, (after, max_records))
-        for row in cursor:
-            records.append(self._from_row(row[1:]))
-            max_bytes -= len(row[-2]) + len(row[-1] or b"")
-            if row[-3] not in shapes:
-                shapes.add(row[-3])
-                max_bytes -= len(_encode_detail(self.shapes.get(row[-3])))
-            if max_bytes <= 0:
-                break
-        cursor.close()
-        return records
 
     def stretch(
         self, after: int, last: int, device: int | None, limit: int, changed_after: int = 0
@@ -77,11 +60,6 @@ class Records:
 
     def has_any_of(self, device: int) -> bool:
         return bool(self._select(f"WHERE device = ? AND NOT flags & {RETRACTED} LIMIT 1", device))
-
-    def count_changed(self, after: int) -> int:
-        sql = """SELECT (SELECT count(*) FROM records WHERE id > ?1)
-            + (SELECT count(*) FROM records WHERE changed > ?1 AND +id <= ?1)"""
-        return int(self._connection.execute(sql, (after,)).get)
 
     def count_by_flags(self) -> dict[int, int]:
         sql = f"""SELECT flags, count(*) FROM records
@@ -118,7 +96,8 @@ class Records:
         queries.in_bulk(self._connection, "INSERT INTO records VALUES {rows}", rows)
         rows = [self._to_row(record) for record in updated]
         sql = """INSERT INTO records VALUES {rows} ON CONFLICT (id) DO UPDATE SET
-            changed = excluded.changed, revision = excluded.revision, flags = excluded.flags,
+            changed = excluded.changed, revised = excluded.revised,
+            revision = excluded.revision, flags = excluded.flags,
             time_offset = excluded.time_offset, ingest_offset = excluded.ingest_offset,
             event = excluded.event, shape = excluded.shape, readings = excluded.readings,
             detail = excluded.detail"""
@@ -126,13 +105,14 @@ class Records:
 
     def _select(self, rest: str, *bindings: int | None) -> list[Record]:
         rows = queries.all_rows(self._connection, f"SELECT records.* FROM records {rest}", bindings)
-        return [self._from_row(row) for row in rows]
+        return [self.from_row(row) for row in rows]
 
     def _to_row(self, record: Record) -> tuple[Any, ...]:
         row = pack(record)
         return (
             record.id,
             record.changed,
+            record.revised,
             row.key_time,
             row.device,
             TYPE_NUMBERS[record.type],
@@ -147,8 +127,8 @@ class Records:
             row.detail and _encode_detail(row.detail),
         )
 
-    def _from_row(self, row: Sequence[Any]) -> Record:
-        number, changed, key_time, device, _, *numbers, shape, values, detail = row
+    def from_row(self, row: Sequence[Any]) -> Record:
+        number, changed, revised, key_time, device, _, *numbers, shape, values, detail = row
         fingerprint, revision, flags, time, ingested_at, event = numbers
         record = unpack(
             Row(
@@ -165,5 +145,5 @@ class Records:
                 detail and _decode_detail(detail),
             )
         )
-        record.id, record.changed = number, changed
+        record.id, record.changed, record.revised = number, changed, revised
         return record

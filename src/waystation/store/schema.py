@@ -36,6 +36,7 @@ CREATE TABLE shapes (id INTEGER PRIMARY KEY, body TEXT NOT NULL UNIQUE) STRICT;
 CREATE TABLE records (
     id INTEGER PRIMARY KEY,         -- with `changed`, one sequence of all changes
     changed INTEGER,
+    revised INTEGER,
     key_time INTEGER NOT NULL,
     device INTEGER NOT NULL,
     type INTEGER NOT NULL,
@@ -51,7 +52,7 @@ CREATE TABLE records (
 ) STRICT;
 -- Time comes first so that new readings of all devices share the last page.
 CREATE UNIQUE INDEX records_by_key ON records (key_time, device, type, fingerprint);
-CREATE INDEX records_by_change ON records (changed) WHERE changed IS NOT NULL;
+CREATE INDEX records_by_changed ON records (changed) WHERE changed IS NOT NULL;
 CREATE INDEX liveness ON records (device) WHERE type = 4;
 
 CREATE TABLE curations (
@@ -121,9 +122,19 @@ CREATE TABLE memory (
 ) STRICT, WITHOUT ROWID;
 CREATE TABLE upstreams (
     name TEXT PRIMARY KEY,
-    delivered INTEGER NOT NULL,     -- every change up to this one is acknowledged
-    delivered_at INTEGER
+    body BLOB NOT NULL              -- its progress
+) STRICT;
+CREATE TABLE set_aside (
+    upstream TEXT NOT NULL,
+    record INTEGER NOT NULL,
+    place INTEGER NOT NULL,
+    reason TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    PRIMARY KEY (upstream, record)
 ) STRICT, WITHOUT ROWID;
+CREATE INDEX records_by_revised ON records (revised) WHERE revised IS NOT NULL;
+CREATE INDEX positions ON records (id) WHERE type = 1;
+CREATE INDEX urgent ON records (id) WHERE type >= 3;
 """
 
 _RECEIVER_1: Final = """
@@ -131,10 +142,24 @@ CREATE TABLE senders (              -- one store of one gateway
     id INTEGER PRIMARY KEY,
     gateway TEXT NOT NULL,
     store TEXT NOT NULL,
-    received INTEGER NOT NULL,      -- how far its change sequence is here
     last_batch INTEGER,
+    latest_sent_at INTEGER NOT NULL DEFAULT 0,
     UNIQUE (gateway, store)
 ) STRICT;
+CREATE TABLE streams (              -- one upstream of one sender
+    sender INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    received INTEGER NOT NULL,      -- how far its change sequence is here
+    batches INTEGER NOT NULL,
+    PRIMARY KEY (sender, name)
+) STRICT, WITHOUT ROWID;
+CREATE TABLE tokens (
+    digest TEXT PRIMARY KEY,
+    role TEXT NOT NULL,
+    name TEXT NOT NULL,
+    body TEXT NOT NULL              -- what it allows, and when it was made and revoked
+) STRICT, WITHOUT ROWID;
+CREATE INDEX tokens_by_name ON tokens (role, name);
 CREATE TABLE contacts (             -- each gateway's latest heartbeat
     gateway TEXT PRIMARY KEY,
     body BLOB NOT NULL

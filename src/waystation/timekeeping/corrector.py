@@ -21,17 +21,12 @@ class Corrector:
         self._worker = worker
         self.rules = rules
         self._announce = announce
-        self._wanted, self._idle = trio.Event(), trio.Event()
+        self._wanted = trio.Event()
 
     def look_for_work(self) -> None:
         """Call it after a commit that may have added a job."""
         if self._store.corrections.may_have_jobs:
             self._wanted.set()
-            if self._idle.is_set():
-                self._idle = trio.Event()
-
-    async def finished(self) -> None:
-        await self._idle.wait()
 
     async def run(self, health: Health) -> NoReturn:
         while True:
@@ -42,5 +37,4 @@ class Corrector:
                 self._announce()
             if not self._wanted.is_set():
                 health.up("nothing to correct")
-                self._idle.set()
                 await self._wanted.wait()

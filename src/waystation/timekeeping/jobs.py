@@ -69,7 +69,8 @@ def _merge(
 ) -> None:
     """Move a sender's records to the device that it has turned out to be."""
     for record in records:
-        copy = replace(record.duplicate(), device=job.argument, changed=None, revision=1)
+        copy = replace(record.duplicate(), device=job.argument, revision=1)
+        copy.changed = copy.revised = None
         correct(copy, store.corrections.book, rules)
         match = reconcile(ledger, copy)
         if isinstance(store, ReceiverStore):

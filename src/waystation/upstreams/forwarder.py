@@ -1,27 +1,41 @@
-"""The actor that walks one upstream through the store's change sequence."""
+"""The actor that delivers the store's changes to one upstream, whatever its kind."""
 
+import logging
 import math
+import sys
 from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Final, NoReturn, Protocol
 
 import trio
+from msgspec.structs import replace
 
-from waystation import times
+from waystation import metering
 from waystation.errors import LinkError
-from waystation.store.gateway import GatewayStore, Progress
+from waystation.spans import Spans
+from waystation.store.gateway import GatewayStore
+from waystation.store.outbox import Refusal
+from waystation.store.progress import ORDINARY, Progress
 from waystation.store.worker import Worker
 from waystation.supervisor import Health
-from waystation.upstreams.interface import Link, Page, Sender, Upstream
+from waystation.times import SECOND
+from waystation.upstreams.account import Account
+from waystation.upstreams.budget import Rank
+from waystation.upstreams.gate import Gate, Verdict
+from waystation.upstreams.holding import Hold
+from waystation.upstreams.interface import Answer, Link, Page, Pulse, Sender, Upstream
+from waystation.upstreams.pacing import LARGEST, Pace
+from waystation.upstreams.planning import Parcel, Planner, Room
+from waystation.upstreams.rules import Rules
 
-PAGE_RECORDS: Final = 2000
-PAGE_BYTES: Final = 128 * 1024
-PAGES_IN_FLIGHT: Final = 4
-ANSWER_TIMEOUT: Final = 60.0
-# Saving progress is a commit of its own, while losing it only costs sending some records again.
-SAVE_INTERVAL: Final = 10.0
-SAVE_EVERY_CHANGES: Final = 5000
-_NOTABLE_BACKLOG: Final = 10 * times.SECOND
+log = logging.getLogger(__name__)
+
+MAX_RETURNED: Final = 64  # parcels that wait to be sent again, past which no new one is made
+_NOTABLE_BACKLOG: Final = 10 * SECOND
+# A page that is kept whole is halved all the same if it times out this often, unless it is small.
+_TIME_OUTS_TO_HALVE: Final = 3
+_SMALL_PAGE: Final = 4096
+_SLOW: Final = 10.0
 
 
 class Commits(Protocol):
@@ -31,118 +45,233 @@ class Commits(Protocol):
 class Forwarder:
     def __init__(
         self,
-        name: str,
         upstream: Upstream,
+        rules: Rules,
         sender: Sender,
         store: GatewayStore,
         worker: Worker,
         commits: Commits,
-        corrected: Callable[[], Awaitable[None]],
+        pulse: Callable[[Account], Awaitable[Pulse]],
     ) -> None:
-        self.name = name
-        self.progress = self._saved = store.progress(name)
-        self._upstream = upstream
-        self._sender = sender
-        self._store = store
-        self._worker = worker
-        self._commits = commits
-        self._corrected = corrected
-        self._page_bytes = PAGE_BYTES
-        self._unanswered: deque[int] = deque()
+        clock = sender.keeper.clock
+        self.name = sender.upstream
+        self.account = Account(self.name, rules, store, worker, clock)
+        self.gate = Gate(rules, self.account, clock)
+        self.failing_since: float | None = None
+        self._upstream, self._traits, self._sender = upstream, rules.traits, sender
+        self._worker, self._commits, self._pulse, self._clock = worker, commits, pulse, clock
+        self._planner = Planner(store, self.account.outbox, rules)
+        self._hold = Hold(store, rules.clock_wait)
+        self._pace = Pace()
+        self._flying: deque[Parcel] = deque()
+        self._returned: list[Parcel] = []
         self._silence = trio.CancelScope()
-        self._unsaved = trio.Event()
+        self._nudged = trio.CancelScope()
         self._has_reported_backlog = False
-        self._last_page: int | None = None
         self._drained = trio.Event()
 
+    @property
+    def progress(self) -> Progress:
+        if self.gate.primary is not None:
+            self.account.follow(self.gate.primary.progress)
+        return replace(self.account.progress, spent=self.account.budget.spent)
+
+    async def replay(self, times: tuple[int, int] | None) -> int:
+        count = await self.account.replay(times)
+        self._nudged.cancel()
+        return count
+
     async def run(self, health: Health) -> None:
-        async with self._upstream.connect(self._sender) as link:
-            health.up(f"connected to {self._upstream.address}")
-            # Either side may have been restored from a backup, so the lower of the two counts.
-            if link.received is not None and link.received < self.progress.delivered:
-                self.progress = Progress(link.received, self.progress.delivered_at)
-            self._unanswered.clear()
+        """Returns when the link may not be used for a while."""
+        while (verdict := self.gate.before_connecting()).rank is None:
+            health.resting(verdict.reason)
+            await trio.sleep(verdict.holds_for)
+        meter = self.account.meter
+        metering.current.set(meter if self.account.budget.limits else None)
+        await self.gate.connecting()
+        began, before = trio.current_time(), meter.total
+        self.failing_since = began if self.failing_since is None else self.failing_since
+        try:
+            async with self._upstream.connect(self._sender) as link:
+                self.gate.connected()
+                health.up(f"connected to {self._upstream.address}")
+                await self._compare_holdings(link)
+                await self._converse(link, health)
+        except Exception:
+            silent_since = self._flying[0].sent_at if self._flying else trio.current_time()
+            self.failing_since = silent_since if self.failing_since is None else self.failing_since
+            self.gate.failed(0 if health.has_worked else meter.total - before)
+            raise
+        finally:
+            self._take_back()
+        self.failing_since = None
+
+    async def _compare_holdings(self, link: Link) -> None:
+        progress, theirs = self.account.progress, link.holdings
+        if theirs is None or theirs.pages == progress.pages:
+            return
+        self.account.advance(replace(progress, pages=theirs.pages))
+        if theirs.pages < progress.pages:
+            log.warning("upstreams.%s: has lost some of what it had, and is refilled", self.name)
+            self.account.advance(self.account.progress.rewound(theirs.through))
+            await self.account.save()  # or after a crash its count could have caught up unseen
+
+    async def _converse(self, link: Link, health: Health) -> None:
+        with trio.CancelScope() as self._silence:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._keep_listening, link, health)
+                await nursery.start(self._keep_pulsing, link)
+                await self._keep_sending(link)
+                nursery.cancel_scope.cancel()
+            return
+        raise LinkError(f"{self._upstream.address} does not acknowledge")
+
+    async def _keep_pulsing(self, link: Link, task_status: trio.TaskStatus[None]) -> None:
+        await self._send_pulse(link)
+        task_status.started()
+        while interval := self.gate.heartbeat:
+            with trio.move_on_after(interval / SECOND):
+                await self._drained.wait()
             await self._send_pulse(link)
-            window = trio.Semaphore(PAGES_IN_FLIGHT)
-            with trio.CancelScope() as self._silence:
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._keep_pulsing, link)
-                    nursery.start_soon(self._keep_sending, link, window)
-                    nursery.start_soon(self._keep_listening, link, window, health)
-            # The link may be too slow for pages of this size.
-            self._page_bytes = max(self._page_bytes // 4, 1)
-            raise LinkError(f"{self._upstream.address} does not acknowledge")
-
-    async def keep_saving(self, health: Health) -> NoReturn:
-        while True:
-            await self._unsaved.wait()
-            with trio.move_on_after(SAVE_INTERVAL):
-                while self.progress.delivered - self._saved.delivered < SAVE_EVERY_CHANGES:
-                    self._unsaved = trio.Event()
-                    await self._unsaved.wait()
-            await self.save()
-
-    async def save(self) -> None:
-        progress = self.progress
-        if progress != self._saved:
-            await self._worker.run(self._store.save_progress, self.name, progress)
-            self._saved = progress
 
     async def _send_pulse(self, link: Link) -> None:
-        if interval := self._upstream.heartbeat:
-            pulse = await self._sender.pulse(self.progress.delivered)
+        if interval := self.gate.heartbeat:
+            pulse = await self._pulse(self.account)
             pulse.interval = interval
             self._has_reported_backlog = abs(pulse.backlog_age) > _NOTABLE_BACKLOG
             self._drained = trio.Event()
             await link.send_pulse(pulse)
 
-    async def _keep_pulsing(self, link: Link) -> None:
-        while interval := self._upstream.heartbeat:
-            with trio.move_on_after(interval / times.SECOND):
-                await self._drained.wait()
-            await self._send_pulse(link)
-
-    async def _keep_sending(self, link: Link, window: trio.Semaphore) -> NoReturn:
-        # Connecting may have set off a repair, and a record is cheaper to send once than twice.
-        with trio.move_on_after(ANSWER_TIMEOUT):
-            await self._corrected()
-        sent = self.progress.delivered
+    async def _keep_sending(self, link: Link) -> None:
         while True:
-            await window.acquire()
-            while True:
-                commit = self._commits.next_commit
-                page, is_last = await self._worker.run(self._read, sent)
-                if page.records:
-                    break
-                await commit.wait()
-            if not self._unanswered:
-                self._silence.deadline = trio.current_time() + ANSWER_TIMEOUT
-            self._unanswered.append(page.through)
-            self._last_page = page.through if is_last else self._last_page
-            await link.send(page)
-            sent = page.through
-            if is_last:
-                await commit.wait()
+            self._nudged, commit = trio.CancelScope(), self._commits.next_commit
+            promised = sum(self.gate.cost(each.weight) for each in self._flying)
+            verdict = self.gate.verdict(promised)
+            if verdict.rank is None and not self._flying:
+                return
+            await self.account.prepay(promised)
+            has_room = verdict.rank is not None and len(self._flying) < self._traits.window
+            waits = link.wait(urgent=True), link.wait(urgent=False)
+            if has_room and not waits[0]:
+                parcel = await self._next_parcel(link, verdict, needs_urgent=bool(waits[1]))
+                await self._send(link, parcel, promised)
+                if not parcel.is_last:
+                    continue
+                if not self._flying and not self._returned:
+                    self.failing_since = None
+                    self._report_drained(verdict)
+            wait = min(verdict.holds_for, self._hold.ends_in, *filter(None, waits))
+            with self._nudged, trio.move_on_after(wait):
+                await (commit.wait() if has_room else trio.sleep_forever())
 
-    async def _keep_listening(self, link: Link, window: trio.Semaphore, health: Health) -> NoReturn:
+    def _report_drained(self, verdict: Verdict) -> None:
+        if self._has_reported_backlog and verdict.rank == Rank.BACKLOG:
+            self._has_reported_backlog = False
+            self._drained.set()
+
+    async def _next_parcel(self, link: Link, verdict: Verdict, needs_urgent: bool) -> Parcel:
+        """What was returned goes before new backlog, but after all else that is new."""
+        taken = self._covered(*self._flying, *self._returned)
+        rank = verdict.rank or Rank.URGENT
+        due = [each for each in self._returned if each.rank <= (0 if needs_urgent else rank)]
+        size = LARGEST if self._traits.fills_pages else self._pace.size
+        room = Room(round(min(size, verdict.weight)), link.max_records, link.max_values)
+        room.rank, room.needs_urgent = min(rank, Rank.LIVE) if due else rank, needs_urgent
+        stamp, now = self._clock.stamp(), trio.current_time()
+
+        def plan() -> Parcel:
+            self._planner.forget_settled(self.account.progress)
+            room.now, room.last = stamp.at, self._hold.last_place(stamp, now)
+            is_crowded = len(self._returned) >= MAX_RETURNED
+            return Parcel(is_last=True) if is_crowded else self._planner.plan(taken, room)
+
+        parcel = await self._worker.run(plan)
+        if parcel.records or not parcel.is_last or not due:
+            parcel.is_last &= not due
+            return parcel
+        self.account.advance(self.account.progress.covering(parcel.covers))
+        again = await self._worker.run(self._planner.read_again, taken, due[-1])
+        self._returned = [each for each in self._returned if each is not due[-1]]
+        return again
+
+    def _covered(self, *parcels: Parcel) -> Progress:
+        return self.account.progress.covering([each for p in parcels for each in p.covers])
+
+    async def _send(self, link: Link, parcel: Parcel, promised: float) -> None:
+        if not parcel.records:
+            self.account.advance(self.account.progress.covering(parcel.covers))
+            return
+        await self.account.prepay(promised + self.gate.cost(parcel.weight))
+        # Pages may overtake each other, and an older revision must never arrive last.
+        ids = {record.id for record in parcel.records if record.changed}
+        while ids and any(record.id in ids for each in self._flying for record in each.records):
+            with trio.CancelScope() as self._nudged:
+                await trio.sleep_forever()
+            parcel.is_last = False  # a nudge was used up
+        parcel.sent_at = trio.current_time()
+        if not self._flying:
+            self._silence.deadline = parcel.sent_at + self._traits.answer_timeout
+        self._flying.append(parcel)
+        replay = max((lane for lane, _ in parcel.covers if lane > ORDINARY), default=0)
+        through = self._covered(*self._flying).through
+        await link.send(Page(parcel.records, parcel.devices, through, replay))
+
+    async def _keep_listening(self, link: Link, health: Health) -> NoReturn:
         while True:
-            through = await link.acknowledgement()
-            if not self._unanswered or through != self._unanswered.popleft():
+            answer = await link.answer()
+            if not self._flying:
                 raise LinkError(f"{self._upstream.address} acknowledged what was not sent")
-            waiting = ANSWER_TIMEOUT if self._unanswered else math.inf
-            self._silence.deadline = trio.current_time() + waiting
-            self._page_bytes = min(self._page_bytes + PAGE_BYTES // 64, PAGE_BYTES)
-            self.progress = Progress(through, self._sender.keeper.clock.stamp().at)
-            self._unsaved.set()
-            if self._has_reported_backlog and through == self._last_page:
-                self._drained.set()
-            health.worked()
-            window.release()
+            parcel, now = self._flying.popleft(), trio.current_time()
+            timeout = self._traits.answer_timeout if self._flying else math.inf
+            self._silence.deadline = now + timeout
+            self.gate.answered(parcel.weight)
+            self.failing_since = None
+            if answer.rejection is None:
+                self._pace.answered(parcel.weight, now - parcel.sent_at, was_full=parcel.is_full)
+                health.worked()
+            else:
+                self._pace.rejected(parcel.weight)
+            if answer.rejection is not None and len(parcel.records) > 1:
+                self._returned += self._halves(parcel)
+            else:
+                self._settle(parcel, answer)
+            self._nudged.cancel()
 
-    def _read(self, after: int) -> tuple[Page, bool]:
-        """The next page, and whether it is the last for now."""
-        records = self._store.records.changes(after, PAGE_RECORDS, self._page_bytes)
-        numbers = dict.fromkeys([record.device for record in records])
-        devices = {number: self._store.devices.get(number) for number in numbers}
-        through = (records[-1].changed or records[-1].id) if records else after
-        return Page(records, devices, through), through >= self._store.records.head()
+    def _settle(self, parcel: Parcel, answer: Answer) -> None:
+        place, now, records = self.account.outbox.place, self._clock.stamp().at, parcel.records
+        refused = answer.refused if answer.rejection is None else {records[0].id: answer.rejection}
+        left = Spans.of(place(each) for each in records if each.id in answer.left)
+        verdicts: dict[int, Refusal | None] = {}
+        if any(lane > ORDINARY for lane, _ in parcel.covers):
+            verdicts = {each.id: None for each in records if each.id not in answer.left}
+        if refused:
+            verdicts |= {
+                r.id: Refusal(place(r), refused[r.id], now) for r in records if r.id in refused
+            }
+            reason = next(iter(refused.values()))
+            log.warning(
+                "upstreams.%s: set aside %d, refused as: %s", self.name, len(refused), reason
+            )
+        progress = self.account.progress.covering([(n, spans - left) for n, spans in parcel.covers])
+        delivered_at = now if len(refused) < len(records) else progress.delivered_at
+        progress = replace(progress, pages=progress.pages + 1, delivered_at=delivered_at)
+        self.account.advance(progress, len(records), verdicts)
+
+    def _halves(self, parcel: Parcel) -> list[Parcel]:
+        """The newer comes last, as the last returned is the first sent."""
+        places = sorted(map(self.account.outbox.place, parcel.records))
+        middle = places[len(places) // 2 - 1]
+        return [parcel.part(0, middle), parcel.part(middle, sys.maxsize)]
+
+    def _take_back(self) -> None:
+        """Of pages that a failure left unanswered."""
+        waited = trio.current_time() - self._flying[0].sent_at if self._flying else 0
+        self._pace.unanswered(waited)
+        while self._flying and self._traits.keeps_pages:
+            parcel = self._flying.pop()
+            whole = parcel.part(0, sys.maxsize)
+            whole.time_outs = parcel.time_outs + (waited > _SLOW)
+            is_large = parcel.weight > _SMALL_PAGE and len(parcel.records) > 1
+            is_hopeless = is_large and whole.time_outs >= _TIME_OUTS_TO_HALVE
+            self._returned += self._halves(parcel) if is_hopeless else [whole]
+        self._flying.clear()

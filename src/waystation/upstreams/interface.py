@@ -1,21 +1,23 @@
-"""What an upstream implements.
+"""What an upstream implements. The forwarder decides what is sent and when; a link only sends it.
 
 An upstream is published in the `waystation.upstreams` entry-point group as a function that takes
-its config table, reads its own keys from it, and returns an `Upstream`.
+its config table and an `UpstreamContext`, reads its own keys from the table, and returns an
+`Upstream`. It must connect through `waystation.dialling`, which counts bytes for the budget.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Annotated, Protocol
 
 from msgspec import Meta, Struct, field
 
-from waystation.model import Device, Record
+from waystation.model import RECORD_TYPES, Device, Record, RecordType
 from waystation.packing import Label, Natural
 from waystation.times import EARLIEST, LATEST
 
 if TYPE_CHECKING:
     from waystation.timekeeping.keeper import Keeper
+    from waystation.transport import Inlet, Source
 
 Moment = Annotated[int, Meta(ge=EARLIEST, le=LATEST)]
 
@@ -32,41 +34,98 @@ class Pulse(Struct, omit_defaults=True):
     disk_free_mb: Natural = 0
     failing: Annotated[dict[str, Label], Meta(max_length=1000)] = field(default_factory=dict)
     interval: Natural = 0
+    set_aside: Natural = 0
 
     @property
     def backlog_age(self) -> int:
         return self.time - (self.backlog_since or self.time)
 
 
+class UpstreamContext(Struct, frozen=True):
+    gateway_id: str
+    name: str
+    sources: "Mapping[str, Source]"
+
+
 class Sender(Struct, frozen=True):
     gateway: str
     site: str
     store: str
+    upstream: str  # its name
     keeper: "Keeper"  # of our clock, for which the far side may vouch
-    pulse: Callable[[int], Awaitable[Pulse]]  # given how far the far side has our changes
+    inlet: "Inlet"  # for what the link must remember, or hears in passing
+
+
+class Traits(Struct, frozen=True):
+    # It is given invalid records and changes of deliveries too, as a copy of the store needs.
+    mirrors: bool = False
+    # It replaces a record by its key. So it need not wait for our clock to be vouched for, and a
+    # record that has stopped being valid is given to it once more. Others get valid records only.
+    revises: bool = False
+    types: tuple[RecordType, ...] = RECORD_TYPES
+    window: int = 4  # pages that may be unanswered at once
+    # The far side recognises a page by its content, so one that failed is sent again unchanged.
+    keeps_pages: bool = False
+    # Every page costs the same, so each is as full as the link allows, however slow it is.
+    fills_pages: bool = False
+    heartbeat: int | None = None  # the default interval, or None if it has no place for ours
+    answer_timeout: float = 60.0
 
 
 class Page(Struct):
-    """A stretch of the store's change sequence."""
+    """Records, the most valuable first. No record is in two unanswered pages."""
 
     records: list[Record]
     devices: dict[int, Device]
+    through: int = 0  # with this page, the far side has every change up to this one
+    replay: int = 0  # sets it apart from the same page before an operator had it sent again
+
+
+class Answer(Struct, frozen=True):
+    """What became of a page. Records that it does not mention are safe on the far side.
+
+    Reasons are shown and logged, so they must not hold secrets or values.
+    """
+
+    # By record id, why each is refused for good. They are set aside.
+    refused: Mapping[int, str] = {}
+    # Why the page is refused for good, if the culprit is unknown. Its halves are tried instead.
+    rejection: str | None = None
+    left: frozenset[int] = frozenset()  # the ids of records for which there was no room
+
+
+class Holdings(Struct, frozen=True):
+    """What the far side says that it has from us."""
+
     through: int
+    pages: int
 
 
-class Link(Protocol):
-    """One connection. It raises `LinkError` when it fails."""
+class Link:
+    """One connection. Its failures are `LinkError`, and lose nothing.
 
-    @property
-    def received(self) -> int | None:
-        """How far the far side has this store's changes, if it can tell."""
+    That is a `RefusedError` where the operator must act, and a `BusyError` to name a wait.
+    """
 
-    async def send(self, page: Page) -> None: ...
+    holdings: Holdings | None = None
+    max_records: int = 2000  # in the next page
+    max_values: int | None = None  # likewise, though a page has at least one record
 
-    async def send_pulse(self, pulse: Pulse) -> None: ...
+    def wait(self, *, urgent: bool) -> float:
+        """The seconds until it can take a page, which holds an event or is not urgent."""
+        return 0.0
 
-    async def acknowledgement(self) -> int:
-        """The `through` of the oldest page not yet acknowledged, once the far side has it safe."""
+    async def send(self, page: Page) -> None:
+        """It need not wait for the answer. The time-out runs from this call."""
+        raise NotImplementedError
+
+    async def answer(self) -> Answer:
+        """For the oldest unanswered page. With none, it waits, and raises if the link fails."""
+        raise NotImplementedError
+
+    async def send_pulse(self, pulse: Pulse) -> None:
+        """Only if its traits have a heartbeat. It may be called while `send` is under way."""
+        raise NotImplementedError
 
 
 class Upstream(Protocol):
@@ -74,7 +133,7 @@ class Upstream(Protocol):
     def address(self) -> str: ...
 
     @property
-    def heartbeat(self) -> int | None:
-        """How often it wants our own heartbeat, if at all."""
+    def traits(self) -> Traits: ...
 
-    def connect(self, sender: Sender) -> AbstractAsyncContextManager[Link]: ...
+    def connect(self, sender: Sender) -> AbstractAsyncContextManager[Link]:
+        """Entered once the far side is reached, and called again after a failure."""

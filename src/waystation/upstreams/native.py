@@ -23,36 +23,46 @@ from waystation.config.network import Endpoint
 from waystation.config.table import Table
 from waystation.errors import LinkError, RefusedError, leaves
 from waystation.packing import Natural
-from waystation.upstreams.interface import Page, Pulse, Sender
+from waystation.upstreams.interface import (
+    Answer,
+    Holdings,
+    Link,
+    Page,
+    Pulse,
+    Sender,
+    Traits,
+    UpstreamContext,
+)
 from waystation.wire import messages
 from waystation.wire.batches import BatchEncoder
-from waystation.wire.messages import POLICY_VIOLATION, Hello, Now, ProtocolError, Welcome
+from waystation.wire.messages import POLICY_VIOLATION, Hello, ProtocolError, Reply, Welcome
 from waystation.wire.stream import WatchedStream
 
-_MAX_ANSWER_BYTES = 4096
+_MAX_ANSWER_BYTES = 128 * 1024
 _MAX_UNANSWERED_PULSES = 100
-_Answer: Any = Natural | Now
+_Answer: Any = Natural | Reply
 
 
-class NativeLink:
+class NativeLink(Link):
     def __init__(self, socket: WebSocketConnection, sender: Sender) -> None:
-        self.received = 0
         self._socket = socket
         self._sender = sender
         self._encoder = BatchEncoder(sender.site)
         self._in_order = trio.Lock()  # as all messages are parts of one compressed stream
         self._asked = deque[float](maxlen=_MAX_UNANSWERED_PULSES)
+        self._unanswered = deque[Page]()
 
     async def greet(self) -> None:
         sender, asked_at = self._sender, trio.current_time()
-        hello = Hello(sender.gateway, sender.site, sender.store)
+        hello = Hello(sender.gateway, sender.site, sender.store, sender.upstream)
         await self._socket.send_message(messages.encode(hello))
         welcome = messages.decode(await self._socket.get_message(), Welcome)
-        self.received = welcome.received
+        self.holdings = Holdings(welcome.received, welcome.batches)
         if welcome.time is not None:
             await sender.keeper.vouch(*_estimate(welcome.time, asked_at))
 
     async def send(self, page: Page) -> None:
+        self._unanswered.append(page)
         async with self._in_order:
             sent_at = max(self._sender.keeper.clock.stamp().at, 0)
             message = self._encoder.encode(page.records, page.devices, page.through, sent_at)
@@ -65,13 +75,19 @@ class NativeLink:
         async with self._in_order:
             await self._socket.send_message(self._encoder.encode_pulse(pulse))
 
-    async def acknowledgement(self) -> int:
-        while True:
-            answer: int | Now = messages.decode(await self._socket.get_message(), _Answer)
-            if isinstance(answer, int):
-                return answer
+    async def answer(self) -> Answer:
+        while (reply := await self._next_reply()).time is not None:
             if self._asked:
-                self._sender.keeper.hear(*_estimate(answer.time, self._asked.popleft()))
+                self._sender.keeper.hear(*_estimate(reply.time, self._asked.popleft()))
+        if not self._unanswered or (page := self._unanswered.popleft()).through != reply.through:
+            raise ProtocolError("it acknowledged what was not sent")
+        uids = set(reply.refused)
+        refused = [r.id for r in page.records if uids and page.devices[r.device].uid in uids]
+        return Answer(dict.fromkeys(refused, reply.reason))
+
+    async def _next_reply(self) -> Reply:
+        reply: int | Reply = messages.decode(await self._socket.get_message(), _Answer)
+        return Reply(through=reply) if isinstance(reply, int) else reply
 
 
 def _estimate(their_time: int, asked_at: float) -> tuple[int, Voucher, int]:
@@ -82,7 +98,7 @@ def _estimate(their_time: int, asked_at: float) -> tuple[int, Voucher, int]:
 class NativeUpstream(Struct):
     endpoint: Endpoint
     token: str
-    heartbeat: int
+    traits: Traits = Traits(mirrors=True, revises=True, heartbeat=times.MINUTE)
 
     @property
     def address(self) -> str:
@@ -138,8 +154,7 @@ class NativeUpstream(Struct):
         return LinkError(f"{self.address} does not speak as a waystation receiver: {error}")
 
 
-def build(table: Table) -> NativeUpstream:
+def build(table: Table, context: UpstreamContext) -> NativeUpstream:
     endpoint = network.read_url(table, plain={"ws": 80}, secure={"wss": 443})
     network.refuse_plaintext(table, "url", endpoint, "the token and all records", "Use wss://.")
-    heartbeat = table.duration("heartbeat", times.SECOND, times.DAY) or times.MINUTE
-    return NativeUpstream(endpoint, network.read_token(table), heartbeat)
+    return NativeUpstream(endpoint, network.read_token(table))

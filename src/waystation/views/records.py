@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from waystation.identity import format_key
-from waystation.model import FLAG_NAMES, INVALID, PATH_TIME_NAMES, Delivery, Record
+from waystation.model import FLAG_NAMES, INVALID, PATH_TIME_NAMES, Delivery, Device, Record
 from waystation.store.base import Store
 from waystation.store.receiver import ReceiverStore
 from waystation.timekeeping.correcting import Curation
@@ -19,7 +19,7 @@ def listing(store: Store, devices: Sequence[int] | None, invalid_too: bool) -> I
 
 
 def show_records(store: Store, records: Sequence[Record]) -> list[View]:
-    views = [show_record(store, record) for record in records]
+    views = [show_record(store.devices.get(record.device), record) for record in records]
     if isinstance(store, ReceiverStore):
         receipts = store.receipt_times(records)
         for record, view in zip(records, views, strict=True):
@@ -30,9 +30,8 @@ def show_records(store: Store, records: Sequence[Record]) -> list[View]:
     return views
 
 
-def show_record(store: Store, record: Record) -> View:
+def show_record(device: Device, record: Record) -> View:
     """As a gateway has it."""
-    device = store.devices.get(record.device)
     view = {
         "key": format_key(device.uid, record),
         "revision": record.revision,

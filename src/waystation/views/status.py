@@ -10,6 +10,7 @@ from waystation.config.receiver import ReceiverConfig
 from waystation.model import CONFLICT, INVALID, RETRACTED
 from waystation.store.base import Store
 from waystation.store.gateway import GatewayStore
+from waystation.store.outbox import Outbox, saved_progress
 from waystation.store.receiver import Contact, ReceiverStore
 from waystation.supervisor import ActorStatus
 from waystation.times import format_time, now
@@ -27,11 +28,14 @@ def gateway_status(config: GatewayConfig, store: GatewayStore) -> View:
     span = (live.stamp if live else store.clock(config.trust_system).stamp()).span
     upstreams = {}
     for name in config.upstream_names:
-        progress = (live and live.progress.get(name)) or store.progress(name)
+        progress = (live and live.progress.get(name)) or saved_progress(store, name)
+        outbox = Outbox(store, name, progress.mirrors)
         upstreams[name] = {
-            "pending": store.records.count_changed(progress.delivered),
+            "pending": outbox.count_pending(progress),
+            "set_aside": outbox.count_set_aside(),
             "connected": actors.get(f"upstreams.{name}", {}).get("state") == "up",
             "delivered_at": format_time(progress.delivered_at),
+            "bytes_spent": {budget: spent.count for budget, spent in progress.spent.items()},
         }
     recent = islice(store.events.newest_first(only_problems=True), _RECENT_PROBLEMS)
     return {
@@ -74,6 +78,7 @@ def _show_contact(contact: Contact | None) -> View:
         "clock_ahead_ms": pulse.time - contact.heard_at,
         "backlog": pulse.backlog,
         "backlog_since": format_time(pulse.backlog_since),
+        "set_aside": pulse.set_aside,
         "disk_free_mb": pulse.disk_free_mb,
         "undecodable": pulse.undecodable,
         "inbox_dropped": pulse.dropped,

@@ -116,7 +116,7 @@ def _claims(store: ReceiverStore, record: Record) -> list[View]:
     for claim in store.claims_on(record.id):
         batch = store.batch_times(claim.last_batch)
         views.append(
-            show_record(store, store.claimed(claim))
+            show_record(store.devices.get(claim.device), store.claimed(claim))
             | {
                 "gateway": batch.gateway,
                 "agrees": claim.record == record.id,

@@ -34,17 +34,22 @@ class Hello(Struct):
     gateway: Label
     site: Label
     store: Label
+    upstream: Label
 
 
 class Welcome(Struct):
     received: Natural
+    batches: Natural
     time: Time | None = None
 
 
-class Now(Struct):
-    """The answer to a heartbeat."""
+class Reply(Struct, omit_defaults=True):
+    """To a heartbeat, the time. To a batch that was not taken whole, all else."""
 
-    time: Time
+    time: Time | None = None
+    through: Natural = 0
+    refused: list[Label] = []  # the uids of devices
+    reason: Label = ""
 
 
 class DeviceEntry(Struct, array_like=True, omit_defaults=True):

@@ -1,0 +1,146 @@
+"""The store as one upstream sees it: what waits, what was set aside, and its progress."""
+
+from collections.abc import Collection, Generator, Iterator, Mapping
+from typing import Final
+
+import msgspec
+from msgspec import Struct
+
+from waystation.model import INVALID, Record, RecordType
+from waystation.spans import Spans
+from waystation.store import queries
+from waystation.store.base import Store
+from waystation.store.progress import ORDINARY, URGENT, Progress, Replay
+from waystation.store.records import TYPE_NUMBERS
+
+_POSITION: Final = TYPE_NUMBERS["position"]
+_EVENT: Final = TYPE_NUMBERS["event"]
+# Spelt as in the partial index that serves the first.
+_LANES: Final = {URGENT: f"type >= {_EVENT}", ORDINARY: f"type < {_EVENT}"}
+_TIME: Final = "key_time + coalesce(time_offset, 0)"
+_FRESH_SEARCHED: Final = 20_000
+_LISTING_PAGE: Final = 1000
+
+
+class Refusal(Struct, frozen=True):
+    place: int  # a later change of the record is sent as usual
+    reason: str
+    at: int
+
+
+def lane_of(record: Record) -> int:
+    return URGENT if TYPE_NUMBERS[record.type] >= _EVENT else ORDINARY
+
+
+def saved_progress(store: Store, upstream: str) -> Progress:
+    body = store.connection.execute("SELECT body FROM upstreams WHERE name = ?", (upstream,)).get
+    return Progress() if body is None else msgspec.msgpack.decode(body, type=Progress)
+
+
+class Outbox:
+    def __init__(self, store: Store, upstream: str, mirrors: bool) -> None:
+        self._store = store
+        self._upstream = upstream
+        self._mirrors = mirrors
+        self._moved = "changed" if mirrors else "revised"
+        self._place = f"coalesce({self._moved}, id)"
+        self._is_aside = f"upstream = :upstream AND record = id AND place = {self._place}"
+
+    def place(self, record: Record) -> int:
+        return (record.changed if self._mirrors else record.revised) or record.id
+
+    def read(
+        self, lane: int | Replay, types: Collection[RecordType], after: int, through: int
+    ) -> Generator[tuple[Record, int], None, None]:
+        """A run's records in order, each with its rough size. Close it if it is not exhausted."""
+        numbers = ",".join(str(TYPE_NUMBERS[kind]) for kind in types)
+        sql = self._both(f"{self._condition(lane)} AND +type IN ({numbers})", "*")
+        cursor = self._store.connection.execute(
+            f"{sql} ORDER BY position", self._bindings(after, through)
+        )
+        try:
+            for row in cursor:
+                yield self._store.records.from_row(row[1:]), len(row[-2]) + len(row[-1] or b"")
+        finally:
+            cursor.close()
+
+    def newest_positions(self, after: int, through: int) -> list[tuple[int, int, int]]:
+        """Of each device's in a run: the device, the time and the place."""
+        rows = self._both(f"type = {_POSITION} AND NOT flags & {INVALID}", f"device, {_TIME} AS t")
+        sql = f"SELECT device, max(t), position FROM ({rows}) GROUP BY device"
+        return queries.all_rows(self._store.connection, sql, self._bindings(after, through))
+
+    def fresh_readings(self, start: int, end: int) -> list[tuple[int, int, int]]:
+        """Likewise, of the measurements and states that were read between these times."""
+        sql = f"""SELECT device, max(key_time), {self._place} FROM (
+            SELECT * FROM records WHERE key_time BETWEEN ? AND ?
+            ORDER BY key_time DESC LIMIT {_FRESH_SEARCHED}
+        ) WHERE {_LANES[ORDINARY]} AND type != {_POSITION} GROUP BY device, type"""
+        return queries.all_rows(self._store.connection, sql, (start, end))
+
+    def count_pending(self, progress: Progress) -> int:
+        head = self._store.records.head()
+        waiting = [(lane, progress.done[lane].gaps(0, head)) for lane in _LANES]
+        return sum(self._count(lane, spans) for lane, spans in waiting) + sum(
+            self._count(replay, progress.done[lane].gaps(0, replay.last))
+            for lane, replay in progress.replays.items()
+        )
+
+    def backlog(self, progress: Progress) -> tuple[int, int | None]:
+        """At most how many changes wait, and when the first of them arrived."""
+        waiting = Spans()
+        for lane in _LANES:
+            waiting |= progress.done[lane].gaps(0, self._store.records.head())
+        sql = self._both("true", "key_time + ingest_offset") + " ORDER BY position LIMIT 1"
+        rows = (self._store.connection.execute(sql, self._bindings(*run)).get for run in waiting)
+        return waiting.size, next((row[1] for row in rows if row), None)
+
+    def count_replayed(self, replay: Replay) -> int:
+        return self._count(replay, Spans.run(0, replay.last))
+
+    def count_set_aside(self) -> int:
+        sql = f"SELECT count(*) FROM set_aside CROSS JOIN records WHERE {self._is_aside}"
+        return int(self._store.connection.execute(sql, self._bindings()).get)
+
+    def set_aside(self) -> Iterator[tuple[Record, Refusal]]:
+        sql = f"""SELECT place, reason, at, records.* FROM set_aside CROSS JOIN records
+            WHERE {self._is_aside} AND record > :after ORDER BY record LIMIT {_LISTING_PAGE}"""
+        after = 0
+        while rows := queries.all_rows(self._store.connection, sql, self._bindings(after)):
+            for row in rows:
+                yield self._store.records.from_row(row[3:]), Refusal(*row[:3])
+            after = rows[-1][3]
+
+    def save(self, progress: Progress, verdicts: Mapping[int, Refusal | None]) -> None:
+        """A verdict sets a record aside or, with None, takes it back."""
+        name, connection = self._upstream, self._store.connection
+        taken = [(name, n) for n, v in verdicts.items() if v is None]
+        refused = [(name, n, v.place, v.reason, v.at) for n, v in verdicts.items() if v is not None]
+        with self._store.transaction():
+            row = name, msgspec.msgpack.encode(progress)
+            connection.execute("INSERT OR REPLACE INTO upstreams VALUES (?, ?)", row)
+            connection.executemany("DELETE FROM set_aside WHERE (upstream, record) = (?, ?)", taken)
+            queries.in_bulk(connection, "INSERT OR REPLACE INTO set_aside VALUES {rows}", refused)
+
+    def _count(self, lane: int | Replay, spans: Spans) -> int:
+        sql = f"SELECT count(*) FROM ({self._both(self._condition(lane), 'NULL')})"
+        return sum(self._store.connection.execute(sql, self._bindings(*run)).get for run in spans)
+
+    def _condition(self, lane: int | Replay) -> str:
+        if isinstance(lane, int):
+            return _LANES[lane]
+        if lane.times is None:
+            return f"EXISTS (SELECT 1 FROM set_aside WHERE {self._is_aside})"
+        start, end = lane.times
+        return f"{_TIME} BETWEEN {start} AND {end - 1} AND type != {TYPE_NUMBERS['liveness']}"
+
+    def _both(self, condition: str, columns: str) -> str:
+        """A record stands at its id until it changes."""
+        moved = self._moved
+        return f"""SELECT id AS position, {columns} FROM records
+            WHERE id > :after AND id <= :through AND {moved} IS NULL AND {condition}
+            UNION ALL SELECT {moved}, {columns} FROM records INDEXED BY records_by_{moved}
+            WHERE {moved} > :after AND {moved} <= :through AND {condition}"""
+
+    def _bindings(self, after: int = 0, through: int = 0) -> dict[str, int | str]:
+        return {"upstream": self._upstream, "after": after, "through": through}

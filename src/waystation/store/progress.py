@@ -1,0 +1,70 @@
+"""How far an upstream has come.
+
+Valuable records go out of turn, so progress is a set of places for each lane. Events and changes
+of liveness are one lane, all other records are another, and each replay is one more.
+"""
+
+from typing import Final
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from waystation.spans import Spans
+
+URGENT: Final = 0
+ORDINARY: Final = 1
+MAX_RUNS: Final = 4096
+
+
+class Replay(Struct, frozen=True):
+    """An operator's wish to have records sent again: a range of times, or those set aside."""
+
+    times: tuple[int, int] | None  # the first moment, and the first that is left out
+    last: int = 0  # the end of the change sequence when it was asked for
+
+
+class Spent(Struct, frozen=True):
+    period: int  # when it began
+    count: int
+    at: int  # the latest time that the budget knew
+
+
+class Progress(Struct, frozen=True):
+    mirrors: bool = True  # whether a change of deliveries alone moves a record's place
+    done: dict[int, Spans] = field(default_factory=lambda: {URGENT: Spans(), ORDINARY: Spans()})
+    replays: dict[int, Replay] = {}  # by lane
+    last_lane: int = ORDINARY
+    pages: int = 0  # answered by the far side
+    delivered_at: int | None = None
+    spent: dict[str, Spent] = {}  # bytes, by budget
+
+    @property
+    def through(self) -> int:
+        """Every change up to this one is acknowledged, filtered or set aside."""
+        return min(self.done[URGENT].unbroken, self.done[ORDINARY].unbroken)
+
+    def covering(self, stretches: list[tuple[int, Spans]]) -> "Progress":
+        done = dict(self.done)
+        for lane, spans in stretches:
+            if lane in done:
+                done[lane] |= spans
+        return replace(self, done=done)
+
+    def tidied(self) -> "Progress":
+        """Without finished replays. Past the bound, the smallest runs will be sent once more."""
+        replays = {n: r for n, r in self.replays.items() if self.done[n].unbroken < r.last}
+        done = {lane: self.done[lane] for lane in (URGENT, ORDINARY, *replays)}
+        for lane, spans in done.items():
+            if len(spans.edges) > 2 * MAX_RUNS:
+                runs = sorted(list(spans)[1:-1], key=lambda run: run[1] - run[0])
+                done[lane] = spans - runs[: len(runs) - MAX_RUNS * 3 // 4]
+        return replace(self, done=done, replays=replays)
+
+    def rewound(self, through: int) -> "Progress":
+        lanes = {lane: self.done[lane].within(0, through) for lane in (URGENT, ORDINARY)}
+        return replace(self, done=self.done | lanes)
+
+    def replaying(self, replay: Replay) -> "Progress":
+        lane = self.last_lane + 1
+        done, replays = self.done | {lane: Spans()}, self.replays | {lane: replay}
+        return replace(self, done=done, replays=replays, last_lane=lane)

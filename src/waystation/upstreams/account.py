@@ -1,0 +1,118 @@
+"""One upstream's progress and spending, and getting them onto the disk."""
+
+from typing import Final, NoReturn
+
+import trio
+from msgspec.structs import replace
+
+from waystation.clock import Clock
+from waystation.errors import UserError
+from waystation.metering import Meter
+from waystation.store.gateway import GatewayStore
+from waystation.store.outbox import Outbox, Refusal, saved_progress
+from waystation.store.progress import ORDINARY, URGENT, Progress, Replay
+from waystation.store.worker import Worker
+from waystation.supervisor import Health
+from waystation.times import SECOND
+from waystation.upstreams.budget import Budget
+from waystation.upstreams.rules import Rules
+
+# Saving is a commit of its own, while losing progress only costs sending some records again.
+SAVE_INTERVAL: Final = 10.0
+SAVE_EVERY_RECORDS: Final = 5000
+MAX_REPLAYS: Final = 16
+_PREPAID_SHARE: Final = 0.005
+
+
+class Account:
+    def __init__(
+        self, name: str, rules: Rules, store: GatewayStore, worker: Worker, clock: Clock
+    ) -> None:
+        mirrors = rules.traits.mirrors
+        saved = saved_progress(store, name)
+        self.outbox = Outbox(store, name, mirrors)
+        # A receiver's places mean nothing to another kind of upstream, nor the other way round.
+        self.progress = self._saved = saved if saved.mirrors == mirrors else Progress(mirrors)
+        self.budget = Budget(rules.limits, saved.spent)
+        self.meter = Meter()
+        self._store, self._worker, self._clock = store, worker, clock
+        self._verdicts: dict[int, Refusal | None] = {}
+        self._unsaved_records = 0
+        self._changed, self._saving = trio.Event(), trio.Lock()
+        self._charged = 0  # of the meter's total
+        self._prepaid = 0
+        known = max([clock.floor, *(each.at for each in saved.spent.values())])
+        self._fallback_offset = known - clock.stamp().uptime
+
+    def advance(
+        self,
+        progress: Progress,
+        records: int = 0,
+        verdicts: dict[int, Refusal | None] | None = None,
+    ) -> None:
+        self.progress = progress.tidied()
+        self._verdicts |= verdicts or {}
+        self._unsaved_records += records
+        if records:
+            self._changed.set()
+
+    def follow(self, other: Progress) -> None:
+        """Count what another upstream has as settled."""
+        self.advance(self.progress.covering([(n, other.done[n]) for n in (URGENT, ORDINARY)]))
+
+    async def replay(self, times: tuple[int, int] | None) -> int:
+        """How many records it concerns."""
+        replay = Replay(times, await self._worker.run(self._store.records.head))
+        self.progress = with_replay(self.progress, replay)
+        await self.save()
+        return await self._worker.run(self.outbox.count_replayed, replay)
+
+    def read_meter(self) -> None:
+        """A clock that nothing vouches for must not begin a new period, so uptime stands in."""
+        stamp, total = self._clock.stamp(), self.meter.total
+        now = stamp.at if stamp.span.trusted else stamp.uptime + self._fallback_offset
+        self.budget.charge(total - self._charged, now // SECOND * SECOND)
+        self._prepaid -= total - self._charged
+        self._charged = total
+
+    async def prepay(self, cost: float) -> None:
+        """Bytes are on disk as spent before they are, so that a crash makes none free."""
+        self.read_meter()
+        if self.budget.limits and self._prepaid < cost:
+            smallest = min(limit.size for limit in self.budget.limits)
+            self._prepaid = round(cost + smallest * _PREPAID_SHARE)
+            await self.save()
+
+    async def keep_saving(self, health: Health) -> NoReturn:
+        while True:
+            await self._changed.wait()
+            await self.save()
+            with trio.move_on_after(SAVE_INTERVAL):
+                while self._unsaved_records < SAVE_EVERY_RECORDS:
+                    self._changed = trio.Event()
+                    await self._changed.wait()
+            self._changed = trio.Event()
+            if self._unsaved_records:
+                self._changed.set()
+
+    async def save_verdicts(self) -> None:
+        if self._verdicts:
+            await self.save()
+
+    async def save(self, *, is_last: bool = False) -> None:
+        async with self._saving:
+            self.read_meter()
+            ahead = 0 if is_last else max(self._prepaid, 0)
+            spent = {n: replace(s, count=s.count + ahead) for n, s in self.budget.spent.items()}
+            progress, verdicts = replace(self.progress, spent=spent), dict(self._verdicts)
+            records = self._unsaved_records
+            if progress != self._saved or verdicts:
+                await self._worker.run(self.outbox.save, progress, verdicts)
+            self._saved, self._unsaved_records = progress, self._unsaved_records - records
+            self._verdicts = dict(self._verdicts.items() - verdicts.items())
+
+
+def with_replay(progress: Progress, replay: Replay) -> Progress:
+    if len(progress.replays) >= MAX_REPLAYS:
+        raise UserError(f"{MAX_REPLAYS} replays are under way. Wait until one has ended.")
+    return progress.replaying(replay).tidied()

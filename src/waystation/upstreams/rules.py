@@ -1,0 +1,104 @@
+"""The keys that every upstream has: what it gets, when, and at what cost."""
+
+import re
+from collections.abc import Collection
+from typing import Final
+
+from msgspec import Struct
+
+from waystation.config.policies import read_selection
+from waystation.config.table import Table, suggest
+from waystation.identity import Selection
+from waystation.model import INVALID, RECORD_TYPES, Device, Record, RecordType
+from waystation.times import DAY, MINUTE, SECOND
+from waystation.upstreams.budget import Limit
+from waystation.upstreams.hours import Hours, read_hours
+from waystation.upstreams.interface import Traits
+
+_DEFAULT_CLOCK_WAIT: Final = 10 * MINUTE
+_DEFAULT_STANDBY_AFTER: Final = 30 * MINUTE
+_SMALLEST_BUDGET: Final = 20_000  # one TLS handshake takes a third of this
+_SIZE: Final = re.compile(r"\s*(\d{1,12}(?:\.\d{1,6})?)\s*(?:([kmg])(i?))?b\s*", re.IGNORECASE)
+
+
+class Rules(Struct, frozen=True):
+    traits: Traits
+    types: frozenset[RecordType] = frozenset(RECORD_TYPES)
+    devices: Selection | None = None
+    projects: frozenset[str] | None = None
+    limits: tuple[Limit, ...] = ()
+    hours: Hours | None = None
+    events_any_time: bool = False
+    heartbeat: int | None = None
+    clock_wait: int = 0
+    standby_for: str | None = None
+    standby_after: int = _DEFAULT_STANDBY_AFTER
+
+    @property
+    def takes_all(self) -> bool:
+        return self.traits.mirrors and self.devices is None and self.projects is None
+
+    def wants(self, record: Record, device: Device) -> bool:
+        """Of the records of its types."""
+        is_retraction = self.traits.revises and record.revised is not None
+        if record.flags & INVALID and not (self.traits.mirrors or is_retraction):
+            return False
+        is_ours = self.projects is None or record.project in self.projects
+        return is_ours and (self.devices is None or device in self.devices)
+
+
+def read_rules(
+    table: Table, traits: Traits, others: Collection[str], projects: Collection[str]
+) -> Rules:
+    """`others` are the other upstreams, and `projects` those that any device is assigned to."""
+    heartbeat = traits.heartbeat and (table.duration("heartbeat", SECOND, DAY) or traits.heartbeat)
+    clock_wait = 0 if traits.revises else table.duration("clock_wait", 0, 7 * DAY)
+    standby_for, after = table.choice("standby_for", others), table.duration("after", 0, 30 * DAY)
+    if after is not None and standby_for is None:
+        raise table.missing("standby_for", '"hq"')
+    hours = read_hours(table)
+    types = _read_names(table, "types", traits.types) or traits.types
+    return Rules(
+        traits,
+        frozenset(kind for kind in traits.types if kind in types),
+        read_selection(table),
+        _read_names(table, "projects", projects),
+        _read_limits(table),
+        hours,
+        hours is not None and table.flag("events_any_time"),
+        heartbeat,
+        _DEFAULT_CLOCK_WAIT if clock_wait is None else clock_wait,
+        standby_for,
+        _DEFAULT_STANDBY_AFTER if after is None else after,
+    )
+
+
+def _read_names(table: Table, key: str, known: Collection[str]) -> frozenset[str] | None:
+    names = table.array(key, str, f'["{next(iter(known), "north")}"]')
+    if names == []:
+        raise table.fault(key, "is empty, so nothing would be sent", "Name one, or remove it.")
+    for name in names or ():
+        if name not in known:
+            raise table.fault(key, f"{name!r} is not known", suggest(name, known))
+    return None if names is None else frozenset(names)
+
+
+def _read_limits(table: Table) -> tuple[Limit, ...]:
+    daily, monthly = _read_size(table, "daily_budget"), _read_size(table, "monthly_budget")
+    limits = [] if daily is None else [Limit(daily)]
+    if monthly is not None:
+        limits.append(Limit(monthly, table.integer("month_starts_on", 1, 28) or 1))
+    return tuple(limits)
+
+
+def _read_size(table: Table, key: str) -> int | None:
+    if (text := table.text(key)) is None:
+        return None
+    if not (match := _SIZE.fullmatch(text)):
+        raise table.fault(key, f"{text!r} is not a size", 'Write it like "500kB" or "1.5GiB".')
+    number, prefix, binary = match.groups()
+    power = " kmg".index((prefix or " ").lower())
+    size: int = round(float(number) * (1024 if binary else 1000) ** power)
+    if size < _SMALLEST_BUDGET:
+        raise table.fault(key, "is too small to connect with", 'Allow at least "20kB".')
+    return size
