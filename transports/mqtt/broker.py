@@ -21,11 +21,19 @@ class Broker(Struct, frozen=True):
     password: str | None
 
 
+def read_endpoint(table: Table) -> Endpoint:
+    return network.read_url(table, _PLAIN, _SECURE)
+
+
 def read_broker(table: Table, context: SourceContext) -> Broker:
+    # Not from the store's id, so that a rebuilt store still gets the broker's queue.
+    return read_login(table, f"waystation-{context.gateway_id}-{context.name}")
+
+
+def read_login(table: Table, default_client_id: str) -> Broker:
     broker = Broker(
-        network.read_url(table, _PLAIN, _SECURE),
-        # Not from the store's id, so that a rebuilt store still gets the broker's queue.
-        table.text("client_id") or f"waystation-{context.gateway_id}-{context.name}",
+        read_endpoint(table),
+        table.text("client_id") or default_client_id,
         table.choice("protocol", ("5", "3.1.1")),
         table.text("username"),
         table.secret("password_file"),
