@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Final, TypeVar, get_args
 
 import msgspec
@@ -135,7 +136,11 @@ def devices(reader: Reader, query: parameters.DevicesQuery) -> Page:
             "entity": newest and newest.entity,
         }
 
-    rest = [(each.id, each) for each in chosen if each.id > after]
+    rest = (
+        (each.id, each)
+        for each in chosen
+        if each.id > after and (each.id in sightings or store.records.has_any_of(each.id))
+    )
     return _page_of(rest, show, query.limit, walk)
 
 
@@ -175,7 +180,10 @@ def _shown(store: ReceiverStore, spots: Sequence[Spot]) -> Iterator[View]:
         yield from show_records(store, part)
 
 
-def _page_of(rest: list[tuple[P, T]], show: Callable[[T], View], limit: int, walk: Walk[P]) -> Page:
+def _page_of(
+    all_left: Iterable[tuple[P, T]], show: Callable[[T], View], limit: int, walk: Walk[P]
+) -> Page:
+    rest = list(islice(all_left, limit + 1))
     items = _fill(show(each) for _, each in rest[:limit])
     more = len(items) < len(rest)
     return Page(items, walk.cursor_at(rest[len(items) - 1][0]) if more else None, more)
