@@ -4,6 +4,7 @@ from hypothesis import settings
 
 from tests.support.broker import Mosquitto
 from tests.support.inline import InlineGateway, InlineReceiver
+from tests.support.postgres import Cluster
 from tests.support.processes import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -32,6 +33,25 @@ def gateway(tmp_path):
 def receiver(tmp_path):
     with InlineReceiver(tmp_path) as receiver:
         yield receiver
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def postgres(cluster):
+    """An empty database. Its `url` is for `site.receiver` and `InlineReceiver`."""
+    with cluster.database() as database:
+        yield database
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request):
+    """Runs a test on each database. For SQLite it is None."""
+    return request.getfixturevalue("postgres").url if request.param == "postgresql" else None
 
 
 @pytest.fixture(scope="session")

@@ -2,13 +2,19 @@
 
 import pytest
 
-from tests.support.inline import NOW, InlineGateway, message
+from tests.support.inline import NOW, InlineGateway, InlineReceiver, message
 from waystation.merging import Effect
 from waystation.model import RETRACTED
 from waystation.views.trace import trace
 
 TS = NOW - 1000
 EUI = "dev_eui:0011223344556677"
+
+
+@pytest.fixture
+def receiver(tmp_path, database_url):
+    with InlineReceiver(tmp_path, url=database_url) as receiver:
+        yield receiver
 
 
 @pytest.fixture

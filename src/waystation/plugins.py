@@ -10,7 +10,7 @@ Kind: TypeAlias = Literal[
     "sources", "importers", "profiles", "profile_files", "upstreams", "simulators"
 ]
 
-_EXTRAS = {"quickjs": "javascript"}
+_EXTRAS = {"quickjs": "javascript", "psycopg": "postgresql"}
 
 
 @cache
@@ -24,5 +24,9 @@ def load(kind: Kind, name: str) -> Any:
     except ModuleNotFoundError as error:
         message = f"{name!r} needs the Python module {error.name}, which is not installed."
         if error.name in _EXTRAS:
-            message += f" Install waystation with its extra: [{_EXTRAS[error.name]}]"
+            message += f" {how_to_install(error.name)}"
         raise UserError(message) from None
+
+
+def how_to_install(module: str) -> str:
+    return f"Install waystation with its extra: [{_EXTRAS[module]}]"

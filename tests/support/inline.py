@@ -5,15 +5,17 @@ from contextlib import ExitStack
 
 from waystation.clock import ClockSpan, Stamp
 from waystation.config import gateway
+from waystation.config.database import read_postgres
 from waystation.config.files import ConfigFile
-from waystation.config.receiver import ReceiverConfig
+from waystation.config.receiver import NO_FILE, ReceiverConfig
+from waystation.config.table import Table
 from waystation.intake.actor import Intake
 from waystation.intake.batches import Batch
 from waystation.intake.pipeline import Pipeline
 from waystation.intake.sorting import Sorter
 from waystation.liveness.monitor import Monitor
 from waystation.receiver.loading import Loader
-from waystation.store import database, schema
+from waystation.store import database, opening, schema
 from waystation.store.gateway import GatewayStore
 from waystation.store.outbox import Outbox
 from waystation.store.progress import Progress
@@ -103,16 +105,22 @@ class InlineGateway(_Inline):
         planner = Planner(store, Outbox(store, "hq", mirrors=True), in_order)
         self.sent = self.sent.rewound(loader.holdings.through)
         while (page := planner.plan(self.sent, Room(LARGEST, page_size))).covers:
-            self.sent, count = self.sent.covering(page.covers), count + len(page.records)
+            sent = self.sent.covering(page.covers)
             if page.records:
-                message = encoder.encode(page.records, page.devices, self.sent.through, NOW)
+                message = encoder.encode(page.records, page.devices, sent.through, NOW)
                 loader.load(decoder.decode(message), NOW)
+            self.sent, count = sent, count + len(page.records)
         return count
 
 
 class InlineReceiver(_Inline):
-    def __init__(self, folder, vfs=None):
+    def __init__(self, folder, vfs=None, url=None):
+        """With a `url`, it is on PostgreSQL."""
         super().__init__()
         self.config = ReceiverConfig(folder / "receiver.toml", folder / "received.db")
-        writer = database.writer(folder / "received.db", schema.RECEIVER, vfs)
-        self.store = ReceiverStore(self.enter_context(writer))
+        if url is None:
+            writer = database.writer(folder / "received.db", schema.RECEIVER, vfs)
+            self.store = ReceiverStore(self.enter_context(writer))
+        else:
+            self.config.store_path, self.config.database = NO_FILE, read_postgres(Table({}), url)
+            self.store = self.enter_context(opening.for_writing(self.config))

@@ -122,12 +122,18 @@ class Site:
         )
         return self._add(Daemon(config, "run", "ready for commands"))
 
-    def receiver(self, settings="", gateways=("ridge-1",)):
-        config = self.folder / "receiver.toml"
-        tables = [f'[gateways.{name}]\ntoken_file = "{self._token(name)}"\n' for name in gateways]
-        head = f'[receiver]\nlisten = "127.0.0.1:{self.port}"\ndatabase = "received.db"\n'
+    def receiver(self, settings="", gateways=("ridge-1",), database=None, name="receiver"):
+        """`database` is a PostgreSQL URL. Under another name it listens on its own `port`."""
+        config = self.folder / f"{name}.toml"
+        port = self.port if name == "receiver" else free_port()
+        tables = [f'[gateways.{each}]\ntoken_file = "{self._token(each)}"\n' for each in gateways]
+        head = (
+            f'[receiver]\nlisten = "127.0.0.1:{port}"\ndatabase = "{database or "received.db"}"\n'
+        )
         config.write_text("\n".join([head, settings, *tables]))
-        return self._add(Daemon(config, "receive", "listening"))
+        daemon = Daemon(config, "receive", "listening")
+        daemon.port, daemon.url = port, f"ws://127.0.0.1:{port}"
+        return self._add(daemon)
 
     def upstream(self, gateway="ridge-1", url=None, name="hq"):
         url = url or f"ws://127.0.0.1:{self.port}"

@@ -28,6 +28,7 @@ def check_command(path: Path, as_json: bool) -> None:
         summary["devices"], summary["upstreams"] = len(config.devices), config.upstream_names
     else:
         summary["listen"], summary["gateways"] = str(config.listen), config.gateway_ids
+        summary["store"] = str(config.database or config.store_path)
     if as_json:
         print_json([summary])
     else:

@@ -13,7 +13,7 @@ from waystation.config.files import ConfigFile
 from waystation.config.gateway import GatewayConfig
 from waystation.config.receiver import ReceiverConfig
 from waystation.errors import UserError
-from waystation.store import database, schema
+from waystation.store import database, opening, schema
 from waystation.store.gateway import GatewayStore
 from waystation.store.receiver import ReceiverStore
 
@@ -73,5 +73,5 @@ def gateway_store(config: GatewayConfig) -> Iterator[GatewayStore]:
 
 @contextmanager
 def receiver_store(config: ReceiverConfig) -> Iterator[ReceiverStore]:
-    with database.reader(config.store_path, schema.RECEIVER) as connection:
-        yield ReceiverStore(connection)
+    with opening.for_reading(config) as store:
+        yield store

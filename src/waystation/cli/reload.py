@@ -8,7 +8,6 @@ from waystation.config.gateway import GatewayConfig
 from waystation.config.receiver import ReceiverConfig
 from waystation.receiver.loading import assign_all
 from waystation.store import opening
-from waystation.store.receiver import ReceiverStore
 from waystation.timekeeping.jobs import take_step
 from waystation.writing import open_writer
 
@@ -36,7 +35,6 @@ def _reload_receiver(config: ReceiverConfig) -> None:
             client.ask(control.ReloadDevices(str(config.path)), type(None))
             return
     with opening.for_writing(config) as store:
-        assert isinstance(store, ReceiverStore)
         assign_all(store, config)
         while take_step(store, config.time_rules):
             pass

@@ -1,6 +1,7 @@
 """A receiver's config."""
 
 import hashlib
+import os
 from pathlib import Path
 from typing import Final, Literal
 
@@ -8,6 +9,7 @@ from msgspec import Struct, field
 
 from waystation import identity
 from waystation.config import network
+from waystation.config.database import Postgres, read_postgres
 from waystation.config.files import ConfigFile, read_name
 from waystation.config.network import Endpoint
 from waystation.config.policies import (
@@ -23,6 +25,8 @@ from waystation.receiver.services import Service
 from waystation.store.tokens import Grant
 
 DEFAULT_PORT: Final = 8750
+# No control socket can lie beside this, so commands write to PostgreSQL themselves.
+NO_FILE: Final = Path(os.devnull, "postgresql")
 
 
 class ReceiverConfig(Struct):
@@ -35,6 +39,7 @@ class ReceiverConfig(Struct):
     services: dict[str, Service] = field(default_factory=dict)
     time_rules: TimeRules = field(default_factory=TimeRules)
     policies: dict[tuple[str | None, str], Policy] = field(default_factory=dict)  # by site and name
+    database: Postgres | None = None  # in place of `store_path`
 
     @property
     def gateway_ids(self) -> list[str]:
@@ -55,7 +60,7 @@ def load(file: ConfigFile, *, links: bool) -> ReceiverConfig:
     config = ReceiverConfig(file.path.absolute(), Path())
     with file.section():
         table = file.root.table("receiver")
-        config.store_path = _read_database(table)
+        _read_database(table, config)
         if links:
             config.listen = network.read_listen(table, DEFAULT_PORT)
             fix = "Set cert_file and key_file, or listen on 127.0.0.1 behind a TLS proxy."
@@ -121,7 +126,8 @@ def _read_services(file: ConfigFile, config: ReceiverConfig, links: bool) -> Non
                 config.services[f"sources.{name}"] = satellite.build(table, name, config)
 
 
-def _read_database(table: Table) -> Path:
-    if "://" in (table.text("database") or ""):
-        raise table.fault("database", "is a URL", 'Name a SQLite file, such as "received.db".')
-    return table.path("database") or table.folder / "received.db"
+def _read_database(table: Table, config: ReceiverConfig) -> None:
+    if "://" in (text := table.text("database") or ""):
+        config.store_path, config.database = NO_FILE, read_postgres(table, text.strip())
+    else:
+        config.store_path = table.path("database") or table.folder / "received.db"

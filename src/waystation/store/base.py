@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import apsw
 
-from waystation.store import database
+from waystation.store import database, queries
 from waystation.store.corrections import Corrections
 from waystation.store.devices import Devices
 from waystation.store.ledger import StoreLedger
@@ -15,24 +15,64 @@ from waystation.store.records import Records
 class Store:
     is_receivers = False
 
-    def __init__(self, connection: apsw.Connection) -> None:
+    def __init__(self, connection: queries.Connection) -> None:
         self.connection = connection
-        self.id: str = connection.execute("SELECT id FROM store").get
-        self._open_tables()
+        self.is_shared = not isinstance(connection, apsw.Connection)
+        self.generation = 0  # when it rises, ids from before mean nothing
+        self.edition = 0  # when it rises, what was read before may have changed
+        self._shared_edition: str | None = None
+        self._is_writing = False
+        if isinstance(connection, apsw.Connection):
+            self._open()
+        else:
+            self._notice(connection.version())
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        """One within another is part of it."""
+        if self._is_writing:
+            yield
+            return
+        link, self._is_writing = self.connection, True
         try:
-            with database.transaction(self.connection):
-                yield
+            if isinstance(link, apsw.Connection):
+                with database.transaction(link):
+                    yield
+            else:
+                with link.transaction() as version:
+                    self._notice(version)
+                    yield
         except BaseException:
             self._open_tables()  # their caches may hold rows that were rolled back
             raise
+        finally:
+            self._is_writing = False
+
+    def refresh(self) -> None:
+        """Catch up with the other writers of a shared store, as each transaction does."""
+        if not isinstance(self.connection, apsw.Connection):
+            self._notice(self.connection.version())
 
     def ledger(self) -> StoreLedger:
         return StoreLedger(self.connection, self.records)
 
+    def _notice(self, version: queries.Version) -> None:
+        if version.generation != self.generation:
+            self._open()
+        elif version.edition != self._shared_edition:
+            self._forget_edited()
+        self.generation, self._shared_edition = version.generation, version.edition
+        self.corrections.may_have_jobs = version.has_jobs
+
+    def _open(self) -> None:
+        self.id: str = self.connection.execute("SELECT id FROM store").get
+        self._open_tables()
+
     def _open_tables(self) -> None:
+        self.records = Records(self.connection, self.is_receivers)
+        self._forget_edited()
+
+    def _forget_edited(self) -> None:
+        self.edition += 1
         self.devices = Devices(self.connection)
-        self.records = Records(self.connection)
         self.corrections = Corrections(self.connection, self.records, self.is_receivers)

@@ -1,8 +1,8 @@
 """Curations, assignments, and the jobs that apply them to what is already stored."""
 
+from functools import cached_property
 from typing import Literal
 
-import apsw
 import msgspec
 from msgspec import Struct
 
@@ -24,25 +24,34 @@ class Job(Struct):
 
 
 class Corrections:
-    def __init__(self, connection: apsw.Connection, records: Records, is_receivers: bool) -> None:
+    def __init__(
+        self, connection: queries.Connection, records: Records, is_receivers: bool
+    ) -> None:
         self._connection = connection
         self._records = records
         self.may_have_jobs = True
-        self.book = Book(is_receivers)
+        self._is_receivers = is_receivers
+
+    @cached_property
+    def book(self) -> Book:
+        book = Book(self._is_receivers)
         for curation in self.history():
             if curation.undone_at is None:
-                self.book.curations.setdefault(curation.device, []).append(curation)
-        for device, body in queries.all_rows(connection, "SELECT * FROM assignments"):
-            self.book.assignments[device] = msgspec.json.decode(body, type=list[Assignment])
+                book.curations.setdefault(curation.device, []).append(curation)
+        for device, body in queries.all_rows(self._connection, "SELECT * FROM assignments"):
+            book.assignments[device] = msgspec.json.decode(body, type=list[Assignment])
+        return book
 
     def history(self) -> list[Curation]:
         rows = queries.all_rows(self._connection, "SELECT * FROM curations ORDER BY id")
         return [Curation(*row) for row in rows]
 
     def curate(self, curation: Curation) -> int:
-        sql = "INSERT INTO curations VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL) RETURNING id"
+        sql = f"""INSERT INTO curations
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, {queries.next_id("curations")}, NULL) RETURNING id"""
+        in_force = self.book.curations.setdefault(curation.device, [])
         curation.id = self._connection.execute(sql, msgspec.structs.astuple(curation)[:-2]).get
-        self.book.curations.setdefault(curation.device, []).append(curation)
+        in_force.append(curation)
         self.add_job("correct", curation.device)
         return int(curation.id)
 
@@ -50,8 +59,8 @@ class Corrections:
         sql = (
             "UPDATE curations SET undone_at = ? WHERE id = ? AND undone_at IS NULL RETURNING device"
         )
+        curations = self.book.curations
         if device := self._connection.execute(sql, (at, number)).get:
-            curations = self.book.curations
             curations[device] = [each for each in curations[device] if each.id != number]
             self.add_job("correct", device)
 
@@ -70,14 +79,16 @@ class Corrections:
     def assign(self, device: int, assignments: list[Assignment]) -> None:
         if assignments != self.book.assignments.get(device, []):
             row = device, msgspec.json.encode(assignments).decode()
-            self._connection.execute("INSERT OR REPLACE INTO assignments VALUES (?, ?)", row)
+            sql = """INSERT INTO assignments VALUES (?, ?)
+                ON CONFLICT (device) DO UPDATE SET body = excluded.body"""
+            self._connection.execute(sql, row)
             self.book.assignments[device] = assignments
             self.add_job("correct", device)
 
     def add_job(self, kind: str, device: int | None, argument: int = 0) -> None:
         if head := self._records.head():
-            row = kind, device, argument, head
-            self._connection.execute("INSERT INTO jobs VALUES (NULL, ?, ?, ?, 0, ?)", row)
+            sql = f"INSERT INTO jobs VALUES ({queries.next_id('jobs')}, ?, ?, ?, 0, ?)"
+            self._connection.execute(sql, (kind, device, argument, head))
             self.may_have_jobs = True
 
     def next_job(self) -> Job | None:
@@ -98,4 +109,4 @@ class Corrections:
 
     def remaining(self) -> int:
         """How many places in the change sequence the jobs have yet to pass."""
-        return int(self._connection.execute("SELECT total(last - done) FROM jobs").get)
+        return self._connection.execute("SELECT sum(last - done) FROM jobs").get or 0

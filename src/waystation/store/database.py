@@ -63,11 +63,17 @@ def reader(path: Path, form: Format) -> Iterator[apsw.Connection]:
             connection.set_busy_timeout(_BUSY_TIMEOUT_MS)
             version = _version(connection, path, form)
         if version == 0:
-            connection = stack.enter_context(closing(apsw.Connection(":memory:")))
-            _migrate(connection, form, 0)
+            connection = stack.enter_context(empty(form))
         elif version < len(form.migrations):
             with writer(path, form):
                 pass
+        yield connection
+
+
+@contextmanager
+def empty(form: Format) -> Iterator[apsw.Connection]:
+    with closing(apsw.Connection(":memory:")) as connection:
+        _migrate(connection, form, 0)
         yield connection
 
 

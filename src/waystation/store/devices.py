@@ -3,17 +3,16 @@
 from collections.abc import Iterable
 from typing import Any, Final
 
-import apsw
-
 from waystation.identity import default_uid
 from waystation.model import Device
+from waystation.store import queries
 
 _SELECT: Final = "SELECT id, uid, name, hardware, site FROM devices"
 _MAX_CACHED: Final = 8192
 
 
 class Devices:
-    def __init__(self, connection: apsw.Connection) -> None:
+    def __init__(self, connection: queries.Connection) -> None:
         self._connection = connection
         self._cache: dict[int, Device] = {}
 
@@ -60,7 +59,7 @@ class Devices:
         """A new device, with this uid unless another has it."""
         while self.with_uid(uid):
             uid = default_uid(uid, name, ())
-        sql = "INSERT INTO devices (uid, name, hardware, site) VALUES (?, ?, ?, ?) RETURNING id"
+        sql = f"INSERT INTO devices VALUES ({queries.next_id('devices')}, ?, ?, ?, ?) RETURNING id"
         number = self._connection.execute(sql, (uid, name, " ".join(hardware), site)).get
         return Device(number, uid, name, hardware, site)
 
@@ -74,7 +73,7 @@ class Devices:
         """Let these identities mean this device, whatever they meant before."""
         self._connection.executemany(
             "INSERT INTO identities VALUES (?1, ?2)"
-            " ON CONFLICT DO UPDATE SET device = ?2 WHERE device != ?2",
+            " ON CONFLICT (identity) DO UPDATE SET device = ?2 WHERE identities.device != ?2",
             [(identity, device.id) for identity in identities],
         )
 
@@ -88,5 +87,5 @@ class Devices:
         rows = self._connection.execute(f"{_SELECT} WHERE {condition}", (value,))
         return [
             Device(number, uid, name, tuple(hardware.split()), site)
-            for number, uid, name, hardware, site in rows
+            for number, uid, name, hardware, site in sorted(rows)
         ]

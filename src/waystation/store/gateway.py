@@ -1,5 +1,7 @@
 """A gateway's store: records, and the source events behind them."""
 
+import apsw
+
 from waystation.clock import Clock, ClockSpan
 from waystation.store.base import Store
 from waystation.store.events import Events
@@ -8,6 +10,7 @@ from waystation.store.memory import SourceMemory
 
 
 class GatewayStore(Store):
+    connection: apsw.Connection
     _noted: tuple[ClockSpan, int] | None
 
     def clock(self, trust_system: bool) -> Clock:

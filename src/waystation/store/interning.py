@@ -3,16 +3,24 @@
 from collections.abc import Hashable
 from typing import Final, Generic, TypeVar
 
-import apsw
 import msgspec
+
+from waystation.store import queries
 
 T = TypeVar("T", bound=Hashable)
 
-_MAX_CACHED_BYTES: Final = 256 * 1024
+CACHE_BYTES: Final = 256 * 1024
 
 
 class Interned(Generic[T]):
-    def __init__(self, connection: apsw.Connection, table: str, kind: type[T]) -> None:
+    def __init__(
+        self,
+        connection: queries.Connection,
+        table: str,
+        kind: type[T],
+        cache_bytes: int = CACHE_BYTES,
+    ) -> None:
+        self._cache_bytes = cache_bytes
         self._connection = connection
         self._table = table
         self._decode = msgspec.json.Decoder(kind).decode
@@ -26,7 +34,7 @@ class Interned(Generic[T]):
         if number is None:
             body = msgspec.json.encode(value).decode()
             number = self._query("SELECT id FROM {} WHERE body = ?", body) or self._query(
-                "INSERT INTO {} (body) VALUES (?) RETURNING id", body
+                f"INSERT INTO {{}} VALUES ({queries.next_id(self._table)}, ?) RETURNING id", body
             )
             self._remember(number, value, body)
         return number
@@ -50,6 +58,6 @@ class Interned(Generic[T]):
 
     def _remember(self, number: int, value: T, body: str) -> None:
         self._cached_bytes += len(body)
-        if self._cached_bytes > _MAX_CACHED_BYTES:
+        if self._cached_bytes > self._cache_bytes:
             self._ids, self._values, self._cached_bytes = {}, {}, len(body)
         self._ids[value], self._values[number] = number, value

@@ -1,51 +1,25 @@
-"""A receiver's store: merged records, and what each gateway claims about them."""
+"""A receiver's store: beside the claims, who sent what and when, and who may."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Final
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Final
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from waystation.model import Device, Key, Record
-from waystation.packing import Detail, Row, pack, unpack
+from waystation.config.policies import Assignment
+from waystation.model import Record
 from waystation.store import queries
-from waystation.store.base import Store
-from waystation.store.records import TYPE_NUMBERS
+from waystation.store.claims import Claimant as Claimant
+from waystation.store.claims import ClaimStore
 from waystation.store.tokens import Grant, Tokens
 from waystation.times import SECOND
 from waystation.upstreams.interface import Holdings, Pulse
 
-_Body = tuple[int, int, int | None, int, list[Any], Detail | None]
-_encode_body = msgspec.msgpack.Encoder().encode
-_decode_body = msgspec.msgpack.Decoder(_Body).decode
+_Named = tuple[str | None, str]  # a site and a name
+Roster = dict[_Named, list[Assignment]]
 
-_SELECT_CLAIMS: Final = "SELECT claims.*, claimants.device FROM"
-_WITH_DEVICE: Final = "CROSS JOIN claimants ON claimants.id = claimant"
-
-
-class Claimant(Struct, frozen=True, gc=False):
-    id: int
-    sender: int
-    name: str
-    hardware: tuple[str, ...]
-    device: int
-
-
-class Claim(Struct, gc=False):
-    """One gateway's record as it last sent it, and the merged record that it is part of."""
-
-    id: int | None
-    key_time: int
-    claimant: int
-    type: int
-    fingerprint: int
-    record: int
-    standing: int | None
-    first_batch: int
-    last_batch: int
-    shape: int
-    body: bytes
-    device: int
+_ROSTER: Final = "SELECT body FROM roster"
 
 
 class BatchTimes(Struct):
@@ -61,42 +35,79 @@ class Contact(Struct):
     pulse: Pulse
     heard_at: int
     connected: bool
+    connection: int = 0  # the number of the one that it came by
 
     def is_live(self, now: int) -> bool:
         return self.connected and now - self.heard_at <= 2.5 * self.pulse.interval + SECOND
 
 
-class ReceiverStore(Store):
-    is_receivers = True
+_decode_contact = msgspec.json.Decoder(Contact).decode
+
+
+class ReceiverStore(ClaimStore):
+    _roster: Roster | None
 
     @property
     def tokens(self) -> Tokens:
         return Tokens(self.connection)
 
+    @property
+    def roster(self) -> Roster | None:
+        """Receivers that share a store follow this, so that an old config undoes no reload."""
+        if self._roster is None and (body := self.connection.execute(_ROSTER).get):
+            entries = msgspec.json.decode(body, type=list[tuple[_Named, list[Assignment]]])
+            self._roster = dict(entries)
+        return self._roster
+
+    def save_roster(self, roster: Roster) -> None:
+        if roster != self.roster:
+            sql = """INSERT INTO roster VALUES (1, ?)
+                ON CONFLICT (id) DO UPDATE SET body = excluded.body"""
+            self.connection.execute(sql, (_json(list(roster.items())),))
+            self._roster = roster
+
     def save_tokens(self, tokens: Mapping[str, Grant]) -> None:
         with self.transaction():
+            self.edition += 1
             for digest, grant in tokens.items():
                 self.tokens.save(digest, grant)
 
-    def contacts(self) -> dict[str, Contact]:
-        rows = queries.all_rows(self.connection, "SELECT * FROM contacts")
-        return {gateway: msgspec.msgpack.decode(body, type=Contact) for gateway, body in rows}
+    def contacts(self, gateways: Iterable[str] | None = None) -> dict[str, Contact]:
+        if gateways is None:
+            rows = queries.all_rows(self.connection, "SELECT gateway, body FROM contacts")
+        else:
+            wanted = [(gateway,) for gateway in gateways]
+            rows = self._look_up("gateway, body", "contacts", "gateway = column1", wanted)
+        return {gateway: _decode_contact(body) for gateway, body in sorted(rows) if body}
 
     def save_contact(self, gateway: str, contact: Contact) -> None:
+        self.save_contacts({gateway: contact})
+
+    def save_contacts(self, contacts: Mapping[str, Contact]) -> None:
+        sql = """INSERT INTO contacts VALUES {rows}
+            ON CONFLICT (gateway) DO UPDATE SET body = excluded.body"""
+        rows = [(gateway, 0, _json(contact)) for gateway, contact in contacts.items()]
         with self.transaction():
-            row = gateway, _encode_body(contact)
-            self.connection.execute("INSERT OR REPLACE INTO contacts VALUES (?, ?)", row)
+            queries.in_bulk(self.connection, sql, rows)
+
+    def count_connection(self, gateway: str) -> int:
+        """A number above those of its earlier connections, to whichever receiver."""
+        sql = """INSERT INTO contacts VALUES (?, 1, NULL) ON CONFLICT (gateway)
+            DO UPDATE SET connections = contacts.connections + 1 RETURNING connections"""
+        return int(self.connection.execute(sql, (gateway,)).get)
 
     def end_contacts(self) -> None:
-        """A crash leaves them open."""
-        for gateway, contact in self.contacts().items():
-            if contact.connected:
-                contact.connected = False
-                self.save_contact(gateway, contact)
+        """A crash leaves them open. In a shared store they may be another's, and so only lapse."""
+        if not self.is_shared:
+            left = {name: each for name, each in self.contacts().items() if each.connected}
+            self.save_contacts(
+                {name: replace(each, connected=False) for name, each in left.items()}
+            )
 
     def sender(self, gateway: str, store: str | None) -> int:
         """The number here of a gateway's store or, if that is not stated, of its latest."""
-        sql = "SELECT store, id FROM senders WHERE gateway = ? ORDER BY coalesce(last_batch, 0)"
+        sql = """SELECT store, id FROM senders WHERE gateway = ?
+            ORDER BY coalesce(last_batch, 0), store"""
         known: dict[str, int] = dict(queries.all_rows(self.connection, sql, (gateway,)))
         if store is None and known:
             return known.popitem()[1]
@@ -105,31 +116,38 @@ class ReceiverStore(Store):
         if "" in known:  # so far it was only heard by a path too narrow to name its store
             self.connection.execute("UPDATE senders SET store = ? WHERE id = ?", (store, known[""]))
             return known[""]
-        sql = "INSERT INTO senders (gateway, store) VALUES (?, ?) RETURNING id"
+        sql = (
+            f"INSERT INTO senders VALUES ({queries.next_id('senders')}, ?, ?, NULL, 0) RETURNING id"
+        )
         return int(self.connection.execute(sql, (gateway, store or "")).get)
 
     def holdings(self, sender: int, stream: str) -> Holdings:
-        sql = "SELECT received, batches FROM streams WHERE sender = ? AND name = ?"
-        return Holdings(*self.connection.execute(sql, (sender, stream)).get or (0, 0))
+        return self.holdings_of([(sender, stream)])[sender, stream]
 
-    def save_holdings(self, sender: int, stream: str, holdings: Holdings) -> None:
-        row = sender, stream, holdings.through, holdings.pages
-        self.connection.execute("INSERT OR REPLACE INTO streams VALUES (?, ?, ?, ?)", row)
+    def holdings_of(self, streams: Sequence[tuple[int, str]]) -> dict[tuple[int, str], Holdings]:
+        rows = self._look_up("streams.*", "streams", "(sender, name) = (column1, column2)", streams)
+        return dict.fromkeys(streams, Holdings(0, 0)) | {r[:2]: Holdings(*r[2:]) for r in rows}
+
+    def save_holdings(self, holdings: Mapping[tuple[int, str], Holdings]) -> None:
+        sql = """INSERT INTO streams VALUES {rows} ON CONFLICT (sender, name)
+            DO UPDATE SET received = excluded.received, batches = excluded.batches"""
+        rows = [(*stream, held.through, held.pages) for stream, held in holdings.items()]
+        queries.in_bulk(self.connection, sql, rows)
 
     def latest_sent_at(self, sender: int) -> int:
         sql = "SELECT latest_sent_at FROM senders WHERE id = ?"
         return int(self.connection.execute(sql, (sender,)).get)
 
-    def add_batch(self, sender: int, sent_at: int, collected_at: int) -> int:
-        sql = "INSERT INTO batches VALUES (NULL, ?, ?, ?, 0) RETURNING id"
-        batch: int = self.connection.execute(sql, (sender, sent_at, collected_at)).get
-        sql = """UPDATE senders SET last_batch = ?, latest_sent_at = max(latest_sent_at, ?)
-            WHERE id = ?"""
-        self.connection.execute(sql, (batch, sent_at, sender))
-        return batch
+    def next_batch(self) -> int:
+        return int(self.connection.execute(f"SELECT {queries.next_id('batches')}").get)
 
-    def finish_batch(self, batch: int, loaded_at: int) -> None:
-        self.connection.execute("UPDATE batches SET loaded_at = ? WHERE id = ?", (loaded_at, batch))
+    def add_batches(self, batches: Sequence[tuple[int, int, int, int, int]]) -> None:
+        """Each is its number, its sender, and when it was sent, collected and loaded."""
+        queries.insert(self.connection, "batches", batches)
+        sql = """UPDATE senders SET last_batch = column1, latest_sent_at =
+                CASE WHEN column3 > latest_sent_at THEN column3 ELSE latest_sent_at END
+            FROM (VALUES {rows}) AS latest WHERE id = column2"""
+        queries.in_bulk(self.connection, sql, list({row[1]: row[:3] for row in batches}.values()))
 
     def batch_times(self, batch: int) -> BatchTimes:
         sql = """SELECT gateway, sent_at, collected_at, loaded_at
@@ -140,97 +158,27 @@ class ReceiverStore(Store):
         """When each gateway's latest batch was collected."""
         sql = """SELECT gateway, max(collected_at) FROM senders
             LEFT JOIN batches ON batches.id = last_batch GROUP BY gateway"""
-        return dict(queries.all_rows(self.connection, sql))
+        return dict(sorted(queries.all_rows(self.connection, sql)))
 
     def receipt_times(self, records: Sequence[Record]) -> dict[int, tuple[int, int]]:
         """For each record, when it was first collected and when a claim to it was last loaded."""
-        sql = """SELECT record, min(first.collected_at), max(last.loaded_at)
-            FROM (VALUES {rows}) CROSS JOIN claims ON record = column1
-            JOIN batches first ON first.id = first_batch JOIN batches last ON last.id = last_batch
-            GROUP BY record"""
-        rows = queries.in_bulk(self.connection, sql, [(record.id,) for record in records])
-        return {record: (collected_at, loaded_at) for record, collected_at, loaded_at in rows}
-
-    def claimant(self, sender: int, uid: str) -> Claimant | None:
-        return next(iter(self._claimants("sender = ? AND uid = ?", sender, uid)), None)
-
-    def claimants_of(self, device: int) -> list[Claimant]:
-        return self._claimants("device = ?", device)
-
-    def save_claimant(self, sender: int, theirs: Device, device: int) -> Claimant:
-        sql = """INSERT INTO claimants VALUES (NULL, ?1, ?2, ?3, ?4, ?5)
-            ON CONFLICT DO UPDATE SET name = ?3, hardware = ?4, device = ?5 RETURNING id"""
-        row = (sender, theirs.uid, theirs.name, " ".join(theirs.hardware), device)
-        number = self.connection.execute(sql, row).get
-        return Claimant(number, sender, theirs.name, theirs.hardware, device)
-
-    def _claimants(self, condition: str, *bindings: object) -> list[Claimant]:
-        sql = f"SELECT id, sender, name, hardware, device FROM claimants WHERE {condition}"
-        return [
-            Claimant(number, sender, name, tuple(hardware.split()), device)
-            for number, sender, name, hardware, device in queries.all_rows(
-                self.connection, sql, bindings
-            )
-        ]
-
-    def new_claim(self, copy: Record, claimant: int, batch: int) -> Claim:
-        row = pack(copy)
-        body = (row.revision, row.flags, row.time, row.ingested_at, row.values, row.detail)
-        return Claim(
-            None,
-            copy.key_time,
-            claimant,
-            TYPE_NUMBERS[copy.type],
-            copy.fingerprint,
-            0,
-            None,
-            batch,
-            batch,
-            self.records.shapes.id_of(row.shape),
-            _encode_body(body),
-            copy.device,
+        rows = self._look_up(
+            """record, (SELECT collected_at FROM batches WHERE id = first_batch),
+                (SELECT loaded_at FROM batches WHERE id = last_batch)""",
+            "claims",
+            "record = column1",
+            [(record.id,) for record in records],
         )
+        receipts: dict[int, tuple[int, int]] = {}
+        for record, collected_at, loaded_at in rows:
+            first, last = receipts.get(record, (collected_at, loaded_at))
+            receipts[record] = min(first, collected_at), max(last, loaded_at)
+        return receipts
 
-    def claimed(self, claim: Claim) -> Record:
-        """The record as the gateway has it."""
-        revision, flags, time, ingested_at, values, detail = _decode_body(claim.body)
-        shape = self.records.shapes.get(claim.shape)
-        key = claim.device, claim.key_time, claim.fingerprint
-        return unpack(Row(shape, *key, revision, flags, time, ingested_at, 0, values, detail))
-
-    def claims_by_key(self, claims: Sequence[Claim]) -> list[Claim]:
-        """The stored claims that these would replace."""
-        sql = f"""{_SELECT_CLAIMS} (VALUES {{rows}}) CROSS JOIN claims
-            ON (key_time, claimant, type, fingerprint) = (column1, column2, column3, column4)
-            {_WITH_DEVICE}"""
-        rows = queries.in_bulk(self.connection, sql, [claim_key(claim) for claim in claims])
-        return [Claim(*row) for row in rows]
-
-    def claims_on(self, record: int) -> list[Claim]:
-        """The claims that a record holds, and those that disagree with it."""
-        sql = f"{_SELECT_CLAIMS} claims {_WITH_DEVICE} WHERE record = ?1 OR standing = ?1"
-        return [Claim(*row) for row in queries.all_rows(self.connection, sql, (record,))]
-
-    def record_claimed_as(self, key: Key) -> int | None:
-        """The merged record for a gateway's key, which near twins can make differ from its own."""
-        time, device, kind, fingerprint = key
-        sql = f"""SELECT record FROM claims {_WITH_DEVICE}
-            WHERE (key_time, device, type, fingerprint) = (?, ?, ?, ?) LIMIT 1"""
-        bindings = (time, device, TYPE_NUMBERS[kind], fingerprint)
-        record: int | None = self.connection.execute(sql, bindings).get
-        return record
-
-    def save_claims(self, claims: Sequence[Claim]) -> None:
-        rows = [msgspec.structs.astuple(claim)[:-1] for claim in claims]
-        queries.in_bulk(self.connection, "INSERT OR REPLACE INTO claims VALUES {rows}", rows)
-
-    def move_claims(self, old: int, new: int) -> None:
-        self.connection.execute(
-            "UPDATE claims SET record = ?2 WHERE record = ?1;"
-            "UPDATE claims SET standing = ?2 WHERE standing = ?1",
-            (old, new, old, new),
-        )
+    def _forget_edited(self) -> None:
+        super()._forget_edited()
+        self._roster = None
 
 
-def claim_key(claim: Claim) -> tuple[int, int, int, int]:
-    return claim.key_time, claim.claimant, claim.type, claim.fingerprint
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

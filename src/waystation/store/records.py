@@ -1,50 +1,61 @@
 """The records table: its rows, and the ways of reading it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Final
 
-import apsw
 import msgspec
 
 from waystation.model import INVALID, RECORD_TYPES, RETRACTED, Key, Record
 from waystation.packing import Detail, Row, Shape, pack, unpack
 from waystation.store import queries
-from waystation.store.interning import Interned
+from waystation.store.interning import CACHE_BYTES, Interned
+from waystation.store.sql_views import TIME
 
 TYPE_NUMBERS: Final = {name: number for number, name in enumerate(RECORD_TYPES)}
 LIVENESS: Final = TYPE_NUMBERS["liveness"]
 _LISTING_PAGE: Final = 1000
+_FLEETS_SHAPE_BYTES: Final = 16 * 1024 * 1024  # each gateway has shapes of its own
 
 _encode_values = msgspec.json.Encoder().encode
 _decode_values = msgspec.json.Decoder(list).decode
-_encode_detail = msgspec.msgpack.Encoder().encode
-_decode_detail = msgspec.msgpack.Decoder(Detail).decode
+
+
+def of_device(numbers: str) -> str:
+    """A condition that a receiver's index serves."""
+    return f"device IN ({numbers}) AND {TIME} IS NOT NULL"
 
 
 class Records:
-    def __init__(self, connection: apsw.Connection) -> None:
+    def __init__(self, connection: queries.Connection, is_receivers: bool = False) -> None:
         self._connection = connection
-        self.shapes = Interned(connection, "shapes", Shape)
+        cache_bytes = _FLEETS_SHAPE_BYTES if is_receivers else CACHE_BYTES
+        self.shapes = Interned(connection, "shapes", Shape, cache_bytes)
+        codec = msgspec.json if is_receivers else msgspec.msgpack  # its SQL views read JSON
+        self._encode_detail: Callable[[Detail], bytes] = codec.Encoder().encode
+        self._decode_detail: Callable[[bytes], Detail] = codec.Decoder(Detail).decode
 
     def head(self) -> int:
         """The latest place in the change sequence."""
-        sql = """SELECT max(
-            coalesce((SELECT max(id) FROM records), 0),
-            coalesce((SELECT max(changed) FROM records WHERE changed IS NOT NULL), 0))"""
-        return int(self._connection.execute(sql).get)
+        sql = """SELECT coalesce((SELECT max(id) FROM records), 0),
+            coalesce((SELECT max(changed) FROM records WHERE changed IS NOT NULL), 0)"""
+        return int(max(self._connection.execute(sql).get))
 
     def by_id(self, number: int) -> Record:
         return self._select("WHERE id = ?", number)[0]
 
+    def by_ids(self, numbers: Sequence[int]) -> list[Record]:
+        return self._look_up("id = column1", [(number,) for number in numbers])
+
     def by_keys(self, keys: Sequence[Key]) -> list[Record]:
-        sql = """SELECT records.* FROM (VALUES {rows}) CROSS JOIN records
-            ON (key_time, device, type, fingerprint) = (column1, column2, column3, column4)"""
-        rows = [(time, device, TYPE_NUMBERS[kind], mark) for time, device, kind, mark in keys]
-        return [self.from_row(row) for row in queries.in_bulk(self._connection, sql, rows)]
+        return self._look_up(
+            "(key_time, device, type, fingerprint) = (column1, column2, column3, column4)",
+            [(time, device, TYPE_NUMBERS[kind], mark) for time, device, kind, mark in keys],
+        )
 
     def sharing_time_with(self, record: Record) -> list[Record]:
         """The device's other records of this type and key time, among them its conflicts."""
-        condition = "WHERE key_time = ? AND device = ? AND type = ? AND id != ? LIMIT 100"
+        condition = """WHERE key_time = ? AND device = ? AND type = ? AND id != ?
+            ORDER BY fingerprint LIMIT 100"""
         kind = TYPE_NUMBERS[record.type]
         return self._select(condition, record.key_time, record.device, kind, record.id)
 
@@ -59,11 +70,13 @@ class Records:
         return records, records[-1].id if len(records) == limit else through
 
     def has_any_of(self, device: int) -> bool:
-        return bool(self._select(f"WHERE device = ? AND NOT flags & {RETRACTED} LIMIT 1", device))
+        return bool(
+            self._select(f"WHERE {of_device('?')} AND flags & {RETRACTED} = 0 LIMIT 1", device)
+        )
 
     def count_by_flags(self) -> dict[int, int]:
         sql = f"""SELECT flags, count(*) FROM records
-            WHERE flags AND type != {LIVENESS} GROUP BY flags"""
+            WHERE flags != 0 AND type != {LIVENESS} GROUP BY flags"""
         counts = dict(queries.all_rows(self._connection, sql))
         total = self._connection.execute(
             f"""SELECT (SELECT count(*) FROM records)
@@ -72,28 +85,16 @@ class Records:
         return {0: total - sum(counts.values()), **counts}
 
     def listing(self, devices: Sequence[int] | None, invalid_too: bool) -> Iterator[list[Record]]:
-        """Pages of records in time order.
-
-        The order is worked out first, so that a slow consumer holds no snapshot open, which
-        would make the writer's log grow.
-        """
-        chosen = "" if devices is None else f"AND device IN ({','.join(map(str, devices))})"
-        self._connection.execute(
-            f"""DROP TABLE IF EXISTS temp.listing;
-            CREATE TEMP TABLE listing AS SELECT id AS record FROM records
-            WHERE flags & {RETRACTED if invalid_too else INVALID} = 0
-            AND type != {LIVENESS} {chosen} ORDER BY key_time + coalesce(time_offset, 0), id"""
-        )
-        condition = """JOIN listing ON id = record
-            WHERE listing.rowid > ? AND listing.rowid <= ? ORDER BY listing.rowid"""
-        start = 0
-        while page := self._select(condition, start, start + _LISTING_PAGE):
-            yield page
-            start += _LISTING_PAGE
+        """Pages of records in time order."""
+        chosen = "" if devices is None else f"AND {of_device(','.join(map(str, [0, *devices])))}"
+        sql = f"""SELECT id FROM records WHERE flags & {RETRACTED if invalid_too else INVALID} = 0
+            AND type != {LIVENESS} {chosen} ORDER BY {TIME}, id"""
+        for page in queries.in_pages(self._connection, sql, _LISTING_PAGE):
+            found = {record.id: record for record in self.by_ids([number for (number,) in page])}
+            yield [found[number] for (number,) in page]
 
     def write(self, new: Sequence[Record], updated: Sequence[Record]) -> None:
-        rows = [self._to_row(record) for record in new]
-        queries.in_bulk(self._connection, "INSERT INTO records VALUES {rows}", rows)
+        queries.insert(self._connection, "records", [self._to_row(record) for record in new])
         rows = [self._to_row(record) for record in updated]
         sql = """INSERT INTO records VALUES {rows} ON CONFLICT (id) DO UPDATE SET
             changed = excluded.changed, revised = excluded.revised,
@@ -102,6 +103,10 @@ class Records:
             event = excluded.event, shape = excluded.shape, readings = excluded.readings,
             detail = excluded.detail"""
         queries.in_bulk(self._connection, sql, rows)
+
+    def _look_up(self, condition: str, wanted: Sequence[Sequence[int]]) -> list[Record]:
+        rows = queries.look_up(self._connection, "records.*", "records", condition, wanted)
+        return [self.from_row(row) for row in rows]
 
     def _select(self, rest: str, *bindings: int | None) -> list[Record]:
         rows = queries.all_rows(self._connection, f"SELECT records.* FROM records {rest}", bindings)
@@ -124,7 +129,7 @@ class Records:
             row.event,
             self.shapes.id_of(row.shape),
             _encode_values(row.values).decode(),
-            row.detail and _encode_detail(row.detail),
+            row.detail and self._encode_detail(row.detail),
         )
 
     def from_row(self, row: Sequence[Any]) -> Record:
@@ -142,7 +147,7 @@ class Records:
                 ingested_at,
                 event,
                 _decode_values(values),
-                detail and _decode_detail(detail),
+                detail and self._decode_detail(detail),
             )
         )
         record.id, record.changed, record.revised = number, changed, revised

@@ -8,6 +8,8 @@ from typing import Final, NamedTuple
 
 import apsw
 
+from waystation.store.sql_views import SQLITE_1, TIME
+
 
 class Format(NamedTuple):
     role: str
@@ -137,7 +139,7 @@ CREATE INDEX positions ON records (id) WHERE type = 1;
 CREATE INDEX urgent ON records (id) WHERE type >= 3;
 """
 
-_RECEIVER_1: Final = """
+_RECEIVER_1: Final = f"""
 CREATE TABLE senders (              -- one store of one gateway
     id INTEGER PRIMARY KEY,
     gateway TEXT NOT NULL,
@@ -162,8 +164,13 @@ CREATE TABLE tokens (
 CREATE INDEX tokens_by_name ON tokens (role, name);
 CREATE TABLE contacts (             -- each gateway's latest heartbeat
     gateway TEXT PRIMARY KEY,
-    body BLOB NOT NULL
+    connections INTEGER NOT NULL,   -- how many it has made, which numbers them
+    body TEXT
 ) STRICT, WITHOUT ROWID;
+CREATE TABLE roster (               -- the config's assignments, as last started or reloaded
+    id INTEGER PRIMARY KEY,
+    body TEXT NOT NULL
+) STRICT;
 CREATE TABLE batches (
     id INTEGER PRIMARY KEY,
     sender INTEGER NOT NULL,
@@ -197,7 +204,12 @@ CREATE TABLE claims (
 CREATE UNIQUE INDEX claims_by_key ON claims (key_time, claimant, type, fingerprint);
 CREATE INDEX claims_by_record ON claims (record);
 CREATE INDEX claims_by_standing ON claims (standing) WHERE standing IS NOT NULL;
+CREATE INDEX devices_by_name ON devices (name);
+CREATE INDEX records_by_time ON records ({TIME}, id);
+-- The condition always holds. It keeps the planner of a young table from seeking keys here.
+CREATE INDEX records_by_device ON records (device, {TIME}, id) WHERE {TIME} IS NOT NULL;
 """
 
 GATEWAY: Final = Format("gateway", int.from_bytes(b"WSgw"), (_RECORDS_1 + _GATEWAY_1,))
-RECEIVER: Final = Format("receiver", int.from_bytes(b"WSrc"), (_RECORDS_1 + _RECEIVER_1,))
+RECEIVER_TABLES_1: Final = _RECORDS_1 + _RECEIVER_1  # PostgreSQL's are made from these too
+RECEIVER: Final = Format("receiver", int.from_bytes(b"WSrc"), (RECEIVER_TABLES_1 + SQLITE_1,))

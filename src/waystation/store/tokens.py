@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-import apsw
 import msgspec
 from msgspec import Struct
 
@@ -21,7 +20,7 @@ class Grant(Struct, frozen=True, omit_defaults=True):
 
 
 class Tokens:
-    def __init__(self, connection: apsw.Connection) -> None:
+    def __init__(self, connection: queries.Connection) -> None:
         self._connection = connection
 
     def get(self, digest: str) -> Grant | None:
@@ -40,6 +39,6 @@ class Tokens:
         self._connection.execute(sql, (digest, grant.role, grant.name, body))
 
     def _select(self, condition: str, *bindings: str) -> dict[str, Grant]:
-        sql = f"SELECT digest, body FROM tokens WHERE {condition}"
+        sql = f"SELECT digest, body FROM tokens WHERE {condition} ORDER BY digest"
         rows = queries.all_rows(self._connection, sql, bindings)
         return {digest: msgspec.json.decode(body, type=Grant) for digest, body in rows}

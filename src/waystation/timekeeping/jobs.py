@@ -21,10 +21,11 @@ RECORDS_PER_STEP: Final = 2000
 
 def take_step(store: Store, rules: TimeRules) -> bool:
     """Whether there was anything to do."""
-    job = store.corrections.next_job()
-    if job is None:
+    if store.corrections.next_job() is None:
         return False
     with store.transaction():
+        if (job := store.corrections.next_job()) is None:  # another writer has finished it
+            return False
         ledger = store.ledger()
         changed_after = job.argument if job.kind == "repair" else 0
         records, job.done = store.records.stretch(

@@ -1,13 +1,13 @@
 """How a gateway or a receiver is doing."""
 
 from itertools import islice
-from pathlib import Path
 from typing import Final
 
 from waystation import control
 from waystation.config.gateway import GatewayConfig
 from waystation.config.receiver import ReceiverConfig
 from waystation.model import CONFLICT, INVALID, RETRACTED
+from waystation.store import queries
 from waystation.store.base import Store
 from waystation.store.gateway import GatewayStore
 from waystation.store.outbox import Outbox, saved_progress
@@ -44,7 +44,7 @@ def gateway_status(config: GatewayConfig, store: GatewayStore) -> View:
         "running": live is not None,
         "clock_trusted": span.trusted,
         "clock_vouched_by": span.voucher,
-        **_totals(store, config.store_path),
+        **_totals(store),
         "undecodable": store.events.count_problems(),
         "inbox": store.inbox.count(),
         "inbox_dropped": store.inbox.count_dropped(),
@@ -64,7 +64,7 @@ def receiver_status(config: ReceiverConfig, store: ReceiverStore) -> View:
         name: {"collected_at": format_time(at), **_show_contact(contacts.get(name))}
         for name, at in heard.items()
     }
-    return {**_totals(store, config.store_path), "gateways": gateways}
+    return {**_totals(store), "gateways": gateways}
 
 
 def _show_contact(contact: Contact | None) -> View:
@@ -86,17 +86,16 @@ def _show_contact(contact: Contact | None) -> View:
     }
 
 
-def _totals(store: Store, path: Path) -> View:
+def _totals(store: Store) -> View:
     counts = {flags: n for flags, n in store.records.count_by_flags().items() if ~flags & RETRACTED}
     conflicts = sum(n for flags, n in counts.items() if flags & CONFLICT)
-    files = (path, path.with_name(f"{path.name}-wal"))
     return {
         "records": sum(counts.values()),
         "invalid": sum(n for flags, n in counts.items() if flags & INVALID) - conflicts,
         "conflicts": conflicts,
         "devices": store.devices.count(),
         "to_correct": store.corrections.remaining(),
-        "store_bytes": sum(file.stat().st_size for file in files if file.exists()),
+        "store_bytes": queries.size_in_bytes(store.connection),
     }
 
 
