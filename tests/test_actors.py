@@ -1,4 +1,4 @@
-"""The supervisor, the intake and the forwarder, in the test's own event loop."""
+"""The supervisor and the intake, in the test's own event loop."""
 
 import itertools
 import logging
@@ -6,21 +6,10 @@ import logging
 import pytest
 import trio
 
+from tests.support.forwarding import InlineWorker
 from tests.support.inline import message
 from waystation.errors import LinkError, RefusedError
 from waystation.supervisor import Health, supervise
-
-
-class InlineWorker:
-    """Virtual time would jump ahead while a real thread worked."""
-
-    def __init__(self):
-        self.jobs = 0
-
-    async def run(self, job, *arguments):
-        await trio.lowlevel.checkpoint()
-        self.jobs += 1
-        return job(*arguments)
 
 
 async def delays_between_attempts(error, seconds, worked=False):

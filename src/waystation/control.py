@@ -22,6 +22,7 @@ from waystation.store.tokens import Grant
 from waystation.supervisor import ActorStatus, Health
 from waystation.timekeeping.correcting import Curation
 from waystation.transport import Arrival
+from waystation.wire.messages import Heading
 
 T = TypeVar("T")
 
@@ -70,6 +71,13 @@ class SaveTokens(Struct, tag=True):
     tokens: dict[str, Grant]  # by digest
 
 
+class LoadBundled(Struct, tag=True):
+    """Answered with counts once the batch is on disk."""
+
+    heading: Heading
+    batch: bytes
+
+
 class ReloadDevices(Struct, tag=True):
     """Read the devices and profiles anew, so that the gateway decodes as the command expects."""
 
@@ -99,6 +107,7 @@ Request: TypeAlias = (
     | Undo
     | SendAgain
     | SaveTokens
+    | LoadBundled
 )
 
 
@@ -152,6 +161,11 @@ def connect(store: Path) -> Iterator[Client | None]:
         else:
             client = Client(link)
         yield client
+
+
+def live_status(store: Path) -> LiveStatus | None:
+    with connect(store) as client:
+        return client.ask(AskStatus(), LiveStatus) if client else None
 
 
 async def serve(

@@ -11,7 +11,7 @@ class Relay:
     def __init__(self, target):
         self.port = free_port()
         self.drop_requests = self.drop_answers = False
-        self.requested = 0  # bytes from clients
+        self.requested = self.answered = 0  # bytes from clients, and to them
         self._target = target
         self._links = []
         self._listener = socket.create_server(("127.0.0.1", self.port))
@@ -39,6 +39,7 @@ class Relay:
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
                 self.requested += len(data) * is_request
+                self.answered += len(data) * (not is_request)
                 if not (self.drop_requests if is_request else self.drop_answers):
                     sink.sendall(data)
         _hang_up(sink)

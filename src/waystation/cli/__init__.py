@@ -23,6 +23,11 @@ _MODULES: Final = {
     "trace": "trace",
     "events": "events",
     "import": "importing",
+    "export": "export",
+    "set-aside": "resending",
+    "retry": "resending",
+    "replay": "resending",
+    "token": "token",
     "decode": "decode",
     "redecode": "redecode",
     "curate": "curate",
@@ -40,7 +45,7 @@ class _Commands(click.Group):
         if cmd_name not in _MODULES:
             return None
         module = importlib.import_module(f"waystation.cli.{_MODULES[cmd_name]}")
-        command: click.Command = getattr(module, f"{cmd_name}_command")
+        command: click.Command = getattr(module, f"{cmd_name.replace('-', '_')}_command")
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -4,8 +4,8 @@ import click
 
 from waystation import logs
 from waystation.cli.common import config_option, load_gateway
+from waystation.config import receiver
 from waystation.config.files import ConfigFile
-from waystation.config.receiver import load as load_receiver
 from waystation.errors import UserError
 
 
@@ -26,9 +26,13 @@ def receive_command(path: Path) -> None:
     """Run the server that gateways deliver to."""
     from waystation.receiver import server
 
+    config = load_receiver(path, links=True)
+    logs.set_up()
+    server.run(config)
+
+
+def load_receiver(path: Path, *, links: bool) -> receiver.ReceiverConfig:
     file = ConfigFile(path)
     if not file.is_receiver:
         raise UserError(f"{path} is not a receiver's config: it needs [receiver], not [gateway].")
-    config = load_receiver(file, links=True)
-    logs.set_up()
-    server.run(config)
+    return receiver.load(file, links=links)

@@ -8,16 +8,18 @@ from waystation.store.tokens import Grant
 
 
 def admit(store: ReceiverStore, config: ReceiverConfig, role: str, digest: str) -> Grant | None:
-    """What the token with this digest allows, if anything. The config's limits come first."""
+    """What the token with this digest allows, if anything."""
     stored, configured = store.tokens.get(digest), config.tokens.get(digest)
     grant = configured or stored
     if grant is None or grant.role != role or (stored and stored.revoked_at is not None):
         return None
-    if limits := config.grants.get((role, grant.name)):
-        return replace(
-            grant, site=limits.site or grant.site, devices=limits.devices or grant.devices
-        )
-    return grant
+    return with_limits(config, grant)
+
+
+def with_limits(config: ReceiverConfig, grant: Grant) -> Grant:
+    """The config's come before the token's own."""
+    limits = config.grants.get((grant.role, grant.name), grant)
+    return replace(grant, site=limits.site or grant.site, devices=limits.devices or grant.devices)
 
 
 def admit_gateway(store: ReceiverStore, config: ReceiverConfig, name: str) -> Grant | None:

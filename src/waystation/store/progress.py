@@ -4,16 +4,21 @@ Valuable records go out of turn, so progress is a set of places for each lane. E
 of liveness are one lane, all other records are another, and each replay is one more.
 """
 
-from typing import Final
+from typing import Final, TypeAlias
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from waystation.errors import UserError
 from waystation.spans import Spans
 
 URGENT: Final = 0
 ORDINARY: Final = 1
 MAX_RUNS: Final = 4096
+MAX_REPLAYS: Final = 16
+
+
+Stretches: TypeAlias = list[tuple[int, Spans]]  # each of one lane
 
 
 class Replay(Struct, frozen=True):
@@ -37,13 +42,15 @@ class Progress(Struct, frozen=True):
     pages: int = 0  # answered by the far side
     delivered_at: int | None = None
     spent: dict[str, Spent] = {}  # bytes, by budget
+    # The rank and stretches of each page that, if it is sent again, must be the same.
+    kept: list[tuple[int, Stretches]] = []
 
     @property
     def through(self) -> int:
         """Every change up to this one is acknowledged, filtered or set aside."""
         return min(self.done[URGENT].unbroken, self.done[ORDINARY].unbroken)
 
-    def covering(self, stretches: list[tuple[int, Spans]]) -> "Progress":
+    def covering(self, stretches: Stretches) -> "Progress":
         done = dict(self.done)
         for lane, spans in stretches:
             if lane in done:
@@ -65,6 +72,8 @@ class Progress(Struct, frozen=True):
         return replace(self, done=self.done | lanes)
 
     def replaying(self, replay: Replay) -> "Progress":
+        if len(self.replays) >= MAX_REPLAYS:
+            raise UserError(f"{MAX_REPLAYS} replays are under way. Wait until one has ended.")
         lane = self.last_lane + 1
         done, replays = self.done | {lane: Spans()}, self.replays | {lane: replay}
-        return replace(self, done=done, replays=replays, last_lane=lane)
+        return replace(self, done=done, replays=replays, last_lane=lane).tidied()

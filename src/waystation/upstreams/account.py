@@ -1,16 +1,17 @@
 """One upstream's progress and spending, and getting them onto the disk."""
 
+from contextlib import suppress
 from typing import Final, NoReturn
 
 import trio
 from msgspec.structs import replace
 
 from waystation.clock import Clock
-from waystation.errors import UserError
+from waystation.errors import LinkError
 from waystation.metering import Meter
 from waystation.store.gateway import GatewayStore
 from waystation.store.outbox import Outbox, Refusal, saved_progress
-from waystation.store.progress import ORDINARY, URGENT, Progress, Replay
+from waystation.store.progress import ORDINARY, URGENT, Progress, Replay, Stretches
 from waystation.store.worker import Worker
 from waystation.supervisor import Health
 from waystation.times import SECOND
@@ -20,7 +21,6 @@ from waystation.upstreams.rules import Rules
 # Saving is a commit of its own, while losing progress only costs sending some records again.
 SAVE_INTERVAL: Final = 10.0
 SAVE_EVERY_RECORDS: Final = 5000
-MAX_REPLAYS: Final = 16
 _PREPAID_SHARE: Final = 0.005
 
 
@@ -63,7 +63,7 @@ class Account:
     async def replay(self, times: tuple[int, int] | None) -> int:
         """How many records it concerns."""
         replay = Replay(times, await self._worker.run(self._store.records.head))
-        self.progress = with_replay(self.progress, replay)
+        self.progress = self.progress.replaying(replay)
         await self.save()
         return await self._worker.run(self.outbox.count_replayed, replay)
 
@@ -78,10 +78,12 @@ class Account:
     async def prepay(self, cost: float) -> None:
         """Bytes are on disk as spent before they are, so that a crash makes none free."""
         self.read_meter()
-        if self.budget.limits and self._prepaid < cost:
-            smallest = min(limit.size for limit in self.budget.limits)
-            self._prepaid = round(cost + smallest * _PREPAID_SHARE)
-            await self.save()
+        if self.budget.limits:
+            ample = round(cost + min(limit.size for limit in self.budget.limits) * _PREPAID_SHARE)
+            is_short, self._prepaid = self._prepaid < cost, min(self._prepaid, ample)
+            if is_short:
+                self._prepaid = ample
+                await self.save()
 
     async def keep_saving(self, health: Health) -> NoReturn:
         while True:
@@ -94,6 +96,11 @@ class Account:
             self._changed = trio.Event()
             if self._unsaved_records:
                 self._changed.set()
+
+    async def keep(self, pages: list[tuple[int, Stretches]]) -> None:
+        self.progress = replace(self.progress, kept=pages)
+        with suppress(LinkError):  # a full disk must not stop the draining that would relieve it
+            await self.save()
 
     async def save_verdicts(self) -> None:
         if self._verdicts:
@@ -110,9 +117,3 @@ class Account:
                 await self._worker.run(self.outbox.save, progress, verdicts)
             self._saved, self._unsaved_records = progress, self._unsaved_records - records
             self._verdicts = dict(self._verdicts.items() - verdicts.items())
-
-
-def with_replay(progress: Progress, replay: Replay) -> Progress:
-    if len(progress.replays) >= MAX_REPLAYS:
-        raise UserError(f"{MAX_REPLAYS} replays are under way. Wait until one has ended.")
-    return progress.replaying(replay).tidied()

@@ -62,9 +62,9 @@ class Forwarder:
         self._worker, self._commits, self._pulse, self._clock = worker, commits, pulse, clock
         self._planner = Planner(store, self.account.outbox, rules)
         self._hold = Hold(store, rules.clock_wait)
-        self._pace = Pace()
+        self._pace = Pace(rules.traits.window)
         self._flying: deque[Parcel] = deque()
-        self._returned: list[Parcel] = []
+        self._returned = _kept_pages(self.account.progress)
         self._silence = trio.CancelScope()
         self._nudged = trio.CancelScope()
         self._has_reported_backlog = False
@@ -208,6 +208,11 @@ class Forwarder:
             with trio.CancelScope() as self._nudged:
                 await trio.sleep_forever()
             parcel.is_last = False  # a nudge was used up
+        if self._traits.keeps_pages:
+            kept = [
+                (int(each.rank), each.covers) for each in (*self._returned, parcel, *self._flying)
+            ]
+            await self.account.keep(kept)
         parcel.sent_at = trio.current_time()
         if not self._flying:
             self._silence.deadline = parcel.sent_at + self._traits.answer_timeout
@@ -227,7 +232,7 @@ class Forwarder:
             self.gate.answered(parcel.weight)
             self.failing_since = None
             if answer.rejection is None:
-                self._pace.answered(parcel.weight, now - parcel.sent_at, was_full=parcel.is_full)
+                self._pace.answered(parcel.allowed, now - parcel.sent_at, was_full=parcel.is_full)
                 health.worked()
             else:
                 self._pace.rejected(parcel.weight)
@@ -275,3 +280,15 @@ class Forwarder:
             is_hopeless = is_large and whole.time_outs >= _TIME_OUTS_TO_HALVE
             self._returned += self._halves(parcel) if is_hopeless else [whole]
         self._flying.clear()
+
+
+def _kept_pages(progress: Progress) -> list[Parcel]:
+    """Those that were unanswered when the gateway stopped."""
+    done = progress.done
+    return [
+        Parcel(Rank(rank), waiting)
+        for rank, covers in progress.kept
+        if (
+            waiting := [(n, left) for n, spans in covers if n in done and (left := spans - done[n])]
+        )
+    ]

@@ -11,7 +11,7 @@ from waystation.model import Device, Record
 from waystation.spans import Spans
 from waystation.store.base import Store
 from waystation.store.outbox import Outbox, lane_of
-from waystation.store.progress import ORDINARY, URGENT, Progress
+from waystation.store.progress import ORDINARY, URGENT, Progress, Stretches
 from waystation.store.queries import ROWS_SEARCHED_AT_ONCE
 from waystation.times import MINUTE
 from waystation.upstreams.budget import Rank
@@ -21,6 +21,7 @@ _RECORD_WEIGHT: Final = 8
 _NAME_WEIGHT: Final = 2  # added to its length
 _MAX_NAMES_WEIGHT: Final = 256 * 1024
 _MAX_FILTERED: Final = 5000
+_ALWAYS_IN_ORDER: Final = 20
 _FRESH: Final = 5 * MINUTE
 
 
@@ -40,10 +41,11 @@ class Parcel(Struct):
     """A page, with the stretches of each lane that its answer will settle."""
 
     rank: Rank = Rank.BACKLOG  # of its most valuable record
-    covers: list[tuple[int, Spans]] = field(default_factory=list)
+    covers: Stretches = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
     devices: dict[int, Device] = field(default_factory=dict)
     weight: int = 0
+    allowed: int = 0  # the weight that it could have had
     is_full: bool = False
     is_last: bool = False  # nothing more could be sent
     time_outs: int = 0
@@ -63,7 +65,7 @@ class Planner:
         self._outbox = outbox
         self._rules = rules
         self._live_after = 0  # what waits up to this place is backlog
-        self._unsurveyed = Spans()
+        self._surveyed, self._unsurveyed = 0, Spans()
         self._positions: dict[int, tuple[int, int]] = {}  # each device's newest: time and place
         self._fresh = Spans()
         self._typical_weight = 32.0
@@ -105,9 +107,10 @@ class Planner:
         if self._unsurveyed:
             return
         live = done.gaps(self._live_after, head)
-        if room.rank >= Rank.LIVE and live.size <= max(page // 2, 1):  # it delays nothing
-            yield Rank.LIVE, ORDINARY, live
-            done, live = done | live, Spans()
+        latest = live.within(self._surveyed, head)
+        if room.rank >= Rank.LIVE and latest.size <= max(page // 2, 1):  # it delays nothing
+            yield Rank.LIVE, ORDINARY, latest
+            done, live = done | latest, live - latest
         positions = Spans.of(place for _, place in self._positions.values() if place not in done)
         yield Rank.POSITIONS, ORDINARY, positions
         yield Rank.LIVE, ORDINARY, live - positions
@@ -126,8 +129,11 @@ class Planner:
         traits = self._rules.traits
         page = 0 if traits.fills_pages or room.rank < Rank.LIVE else page
         live = done.gaps(self._live_after, head)
-        if live.size > page * traits.window:
-            self._live_after = head - page
+        if (
+            live.size > (page and max(page * traits.window, _ALWAYS_IN_ORDER))
+            and not self._rules.in_order
+        ):
+            self._live_after, self._surveyed = head - page, head
             self._unsurveyed |= live
             readings = self._outbox.fresh_readings(room.now - _FRESH, room.now + MINUTE)
             places = (place for *_, place in readings if place <= self._live_after)
@@ -155,7 +161,7 @@ class _Packer:
         room: Room,
         bounded: bool = True,
     ) -> None:
-        self.parcel = Parcel()
+        self.parcel = Parcel(allowed=room.weight)
         self._store, self._outbox, self._rules = store, outbox, rules
         self._taken, self._room = taken, room
         self._shapes: set[tuple[str, ...]] = set()

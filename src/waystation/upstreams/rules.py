@@ -33,6 +33,7 @@ class Rules(Struct, frozen=True):
     clock_wait: int = 0
     standby_for: str | None = None
     standby_after: int = _DEFAULT_STANDBY_AFTER
+    in_order: bool = False  # nothing overtakes
 
     @property
     def takes_all(self) -> bool:

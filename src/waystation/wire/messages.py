@@ -37,6 +37,15 @@ class Hello(Struct):
     upstream: Label
 
 
+class Heading(Struct):
+    """What a bundle has in place of a `Hello`."""
+
+    gateway: Label
+    site: Label
+    store: Label
+    made_at: Time
+
+
 class Welcome(Struct):
     received: Natural
     batches: Natural

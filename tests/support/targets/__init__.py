@@ -1,6 +1,13 @@
 """The servers that upstreams deliver to, each behind the interface of the contract tests."""
 
+import importlib
 from typing import NamedTuple
+
+KINDS = ["waystation", "mqtt", "thingsboard", "http", "influxdb", "protect"]
+
+
+def server_of(kind):
+    return importlib.import_module(f"{__name__}.{kind}").Server
 
 
 class Reading(NamedTuple):

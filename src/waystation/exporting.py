@@ -1,0 +1,63 @@
+"""Writing a gateway's records into a bundle."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import BinaryIO, cast
+
+from waystation.store.base import Store
+from waystation.store.outbox import Outbox
+from waystation.store.progress import Progress
+from waystation.upstreams.interface import Traits
+from waystation.upstreams.pacing import LARGEST
+from waystation.upstreams.planning import Planner, Room
+from waystation.upstreams.rules import Rules
+from waystation.wire import bundles
+from waystation.wire.batches import BatchEncoder
+from waystation.wire.messages import MAX_RECORDS, Heading
+
+
+def export(
+    store: Store,
+    heading: Heading,
+    left_out: Progress,
+    target: Path,
+    report: Callable[[int], None],
+) -> int:
+    """The number of records. `report` hears how many places are left."""
+    rules = Rules(Traits(mirrors=True, revises=True), in_order=True)
+    planner, count = Planner(store, Outbox(store, "", mirrors=True), rules), 0
+    done, is_last = Progress(done=left_out.done), False
+    with _whole_or_absent(target) as file:
+        writer = bundles.Writer(file, heading)
+        while not is_last:
+            page = planner.plan(done, Room(2 * LARGEST, MAX_RECORDS))
+            done, is_last = done.covering(page.covers), page.is_last
+            count += len(page.records)
+            if page.records:
+                # Each with its own dictionary, so that damage to one costs no other.
+                encoder = BatchEncoder(heading.site)
+                writer.add(encoder.encode(page.records, page.devices, 0, heading.made_at))
+            report(store.records.head() - done.through)
+        writer.end(done.through)
+    return count
+
+
+@contextmanager
+def _whole_or_absent(target: Path) -> Iterator[BinaryIO]:
+    """A private file that is on the stick, name and all, when the block ends."""
+    with NamedTemporaryFile(dir=target.parent, suffix=".part", delete=False) as file:
+        try:
+            yield cast(BinaryIO, file)
+            file.flush()
+            os.fsync(file.fileno())
+            Path(file.name).replace(target)
+        finally:
+            Path(file.name).unlink(missing_ok=True)
+    folder = os.open(target.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
