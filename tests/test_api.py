@@ -7,6 +7,7 @@ import re
 import shutil
 import socket
 import ssl
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
@@ -27,6 +28,7 @@ from waystation import control, curating
 from waystation.config.policies import Assignment
 from waystation.config.receiver import token_digest
 from waystation.config.table import ConfigError, Table
+from waystation.model import INVALID
 from waystation.receiver.api import answers, app, connections, service
 from waystation.receiver.api.endpoints import document
 from waystation.receiver.services import Hub
@@ -117,12 +119,21 @@ class Served(ExitStack):
         def stop():
             tokens[0].run_sync_soon(scope.cancel)
             thread.join(30)
-            assert not thread.is_alive()
+            assert scope.cancelled_caught and not thread.is_alive()
 
     def reader(self, name="maps", role="reader", **limits):
         token = f"{TOKEN}{name}"
         self.receiver.store.save_tokens({token_digest(token.encode()): Grant(role, name, **limits)})
         return Client(self.port, token)
+
+
+@pytest.fixture
+def receiver(tmp_path, database_url):
+    with InlineReceiver(tmp_path, url=database_url) as receiver:
+        yield receiver
+
+
+on_one_database = pytest.mark.parametrize("database_url", [None], ids=["sqlite"])
 
 
 @pytest.fixture
@@ -166,6 +177,7 @@ def mirror(changes):
     return {key: each for key, each in latest.items() if "retracted" not in each["flags"]}
 
 
+@on_one_database
 def test_the_document_is_valid_and_is_all_that_a_stranger_gets(served):
     stranger = Client(served.port, None)
     spec = stranger.get("/openapi.json")
@@ -176,6 +188,7 @@ def test_the_document_is_valid_and_is_all_that_a_stranger_gets(served):
             assert each.ask(path)[0] == 401
 
 
+@on_one_database
 def test_beyond_loopback_it_needs_tls_or_a_say_so(receiver, certificates):
     with pytest.raises(ConfigError, match="allow_plaintext"):
         service.build(Table({"listen": "0.0.0.0:8751"}))
@@ -225,6 +238,27 @@ def test_any_filter_in_any_page_size_gives_what_the_command_lists(
             assert listed and found == (listed if order == "oldest" else listed[::-1])
 
 
+@pytest.mark.parametrize(("devices", "index"), [([1], "by_device"), (None, "by_time")])
+def test_a_page_is_read_from_an_index_without_sorting(
+    gateway, receiver, monkeypatch, devices, index
+):
+    for device in range(20):
+        publish(gateway, receiver, range(50), f"probe-{device}")
+    store, plans, all_rows = receiver.store, [], queries.all_rows
+    explain = "EXPLAIN" if store.is_shared else "EXPLAIN QUERY PLAN"
+
+    def explained(connection, sql, bindings):
+        plans.append(str(all_rows(connection, f"{explain} {sql}", bindings)))
+        return []
+
+    store.connection.execute("ANALYZE records")
+    feed.begin_snapshot(store)
+    monkeypatch.setattr(queries, "all_rows", explained)
+    feed.by_time(store, feed.Wanted(devices, ["measurement"], INVALID), (TS, 1), 10, False)
+    assert plans and all(index in plan for plan in plans), plans
+    assert not re.search("->  Sort|B-TREE", str(plans))
+
+
 def test_paging_neither_skips_nor_repeats_while_records_arrive(gateway, receiver, client):
     publish(gateway, receiver, range(0, 20, 2))
     first = client.get("/v1/records", limit=5)
@@ -235,6 +269,7 @@ def test_paging_neither_skips_nor_repeats_while_records_arrive(gateway, receiver
 
 
 @pytest.mark.parametrize("path", ["/v1/records", "/v1/changes"])
+@on_one_database
 def test_large_records_make_short_pages(gateway, receiver, client, path):
     publish(gateway, receiver, range(40), text="x" * 60_000)
     page = client.get(path)
@@ -246,11 +281,13 @@ def test_large_records_make_short_pages(gateway, receiver, client, path):
     "spelling",
     ["2026-07-01T15:46:42+02:00", "2026-07-01T15:46:42%2B02:00", "2026-07-01%2013:46:42z"],
 )
+@on_one_database
 def test_times_are_taken_as_people_type_them(gateway, receiver, client, spelling):
     publish(gateway, receiver, range(4))
     assert numbers(client.get(f"/v1/records?from={spelling}&until=2026-07-02")["items"]) == [2, 3]
 
 
+@on_one_database
 def test_a_mistake_is_named_with_its_fix(client):
     cursor = client.get("/v1/changes")["next"]
     for target, parameter, fix in [
@@ -420,6 +457,22 @@ def test_a_restored_store_tells_a_later_cursor_to_start_over(tmp_path, gateway, 
         assert mirror(seen) == mirror(receiver.records())
 
 
+def test_postgresql_can_be_restored_under_a_running_api(tmp_path, gateway, postgres):
+    with InlineReceiver(tmp_path, url=postgres.url) as receiver, Served(receiver) as served:
+        client = served.reader()
+        publish(gateway, receiver, range(5))
+        early, dump = client.walk("/v1/changes")[1], postgres.dump()
+        publish(gateway, receiver, range(5, 10))
+        late = client.walk("/v1/changes", early)[1]
+        postgres.empty()
+        assert {client.ask("/v1/changes", cursor=late)[0] for _ in range(6)} == {503}
+        postgres.restore(dump)
+        with InlineReceiver(tmp_path, url=postgres.url) as restored:
+            publish(gateway, restored, range(10, 20))
+        assert client.ask("/v1/changes", cursor=late)[0] == 410
+        assert numbers(client.all("/v1/changes", cursor=early)) == list(range(5, 20))
+
+
 def test_a_cursor_of_another_store_is_refused_though_the_records_are_alike(tmp_path, gateway):
     cursor = None
     for folder, status in (("one", 200), ("two", 410)):
@@ -462,6 +515,13 @@ def test_a_waiting_reader_hears_of_a_change_and_of_its_revocation(
         assert link.getresponse().status == 401
 
 
+@on_one_database
+def test_many_requests_leave_nothing_behind(client):
+    """Whatever piled up on a connection to the store would overflow the stack at its closing."""
+    for _ in range(sys.getrecursionlimit() // 2):
+        assert client.all("/v1/changes") == []
+
+
 def is_closed(link):
     link.settimeout(20)
     with suppress(ConnectionResetError):
@@ -470,6 +530,7 @@ def is_closed(link):
     return True
 
 
+@on_one_database
 def test_idlers_and_long_heads_are_dropped_and_readers_are_not(
     gateway, receiver, monkeypatch, one_at_a_time
 ):
@@ -486,6 +547,7 @@ def test_idlers_and_long_heads_are_dropped_and_readers_are_not(
             assert link.recv(100).startswith(b"HTTP/1.1 431")
 
 
+@on_one_database
 def test_a_client_that_stops_reading_holds_no_snapshot_and_no_shutdown(
     gateway, receiver, one_at_a_time
 ):
@@ -503,15 +565,19 @@ def test_a_client_that_stops_reading_holds_no_snapshot_and_no_shutdown(
         assert receiver.store.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").get == (0, 0, 0)
 
 
-def test_a_follower_of_concurrent_gateways_ends_with_exactly_the_stores_records(site):
+def test_a_follower_of_concurrent_gateways_ends_with_exactly_the_stores_records(site, database_url):
     names, port = ["ridge-1", "ridge-2", "ridge-3"], free_port()
     (site.folder / "maps.token").write_text(TOKEN)
     api = f'[api]\nlisten = "127.0.0.1:{port}"\n[readers.maps]\ntoken_file = "maps.token"\n'
-    receiver, client = site.receiver(api, names).start("serving readers"), Client(port)
+    receiver, client = site.receiver(api, names, database_url), Client(port)
+    receiver.start("serving readers")
+    urls = [receiver.url] * 3
+    if database_url:
+        urls[1] = site.receiver("", names, database_url, "second").start().url
     tag = '[devices.tag]\ndev_eui = "0011223344556677"\n'
     gateways = [
-        site.gateway("[devices.probe]\n" + own + site.upstream(name), name)
-        for name, own in zip(names, [tag, tag, "[devices.spare]\n"], strict=True)
+        site.gateway("[devices.probe]\n" + own + site.upstream(name, url), name)
+        for name, url, own in zip(names, urls, [tag, tag, "[devices.spare]\n"], strict=True)
     ]
 
     def work(number, gateway):

@@ -9,17 +9,21 @@ from typing import Final, TypeAlias
 import msgspec
 from msgspec import Struct
 
-from waystation.model import Record, RecordType
+from waystation.model import INVALID, Record, RecordType
 from waystation.store import queries
 from waystation.store.base import Store
-from waystation.store.records import TYPE_NUMBERS
+from waystation.store.records import LIVENESS, TYPE_NUMBERS
 from waystation.times import EARLIEST, LATEST
 
 # Where a record stands in some order, and then its id.
 Spot: TypeAlias = tuple[int, int]
 
-# Spelt as in the indexes that serve it. A record with no readable time stands at its key's.
+# Spelt as in `records_by_time`. A record with no readable time stands at its key's.
 _TIME: Final = "(key_time + coalesce(time_offset, 0))"
+# Spelt as in `records_by_device`, which in PostgreSQL holds timestamps for the SQL views' sake.
+_VALID: Final = f"flags & {INVALID} = 0 AND type != {LIVENESS}"
+_VALID_TIME: Final = "key_time + time_offset"
+_TIMESTAMP: Final = "to_timestamp(CAST({} AS float8) / 1000)"
 # Up to this many are searched one by one, so that a rare one is found at once.
 _FEW_DEVICES: Final = 32
 _LOADED_AT_ONCE: Final = 100
@@ -33,6 +37,21 @@ class Wanted(Struct, frozen=True):
     entity: str | None = None
     start: int = EARLIEST
     end: int = LATEST + 1
+
+
+def begin_snapshot(store: Store) -> None:
+    if store.is_shared:
+        # A search mostly ends at its first rows, which PostgreSQL's planner cannot know.
+        store.connection.execute(
+            """BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL enable_sort = off;
+            SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off"""
+        )
+    else:
+        store.connection.execute("BEGIN")
+
+
+def end_snapshot(store: Store) -> None:
+    store.connection.execute("COMMIT")
 
 
 def by_change(
@@ -54,7 +73,9 @@ def by_time(
 ) -> tuple[list[Spot], Spot | None]:
     """The next records, and the spot through which there are no others, unless that is the end."""
     devices = wanted.devices
-    lanes = [None] if devices is None or len(devices) > _FEW_DEVICES else devices
+    lanes: Sequence[int | None] = [None]
+    if devices is not None and len(devices) <= _FEW_DEVICES and wanted.without_flags == INVALID:
+        lanes = devices
     found: list[Spot] = []
     reached: list[Spot] = []
     for device in lanes:
@@ -74,9 +95,8 @@ def load(store: Store, spots: Sequence[Spot]) -> Iterator[list[Record]]:
     """In order, and in parts, as the caller may not have room for them all."""
     for start in range(0, len(spots), _LOADED_AT_ONCE):
         numbers = [number for _, number in spots[start : start + _LOADED_AT_ONCE]]
-        sql = f"SELECT * FROM records WHERE id IN ({','.join('?' * len(numbers))})"
-        rows = {row[0]: row for row in queries.all_rows(store.connection, sql, numbers)}
-        yield [store.records.from_row(rows[number]) for number in numbers]
+        found = {record.id: record for record in store.records.by_ids(numbers)}
+        yield [found[number] for number in numbers]
 
 
 def delivered_by(store: Store) -> list[tuple[int, str]]:
@@ -96,26 +116,26 @@ def _search(
 ) -> tuple[list[Spot], Spot | None]:
     first, last = wanted.start, wanted.end - 1
     beyond, order = ("<", "DESC") if newest_first else (">", "ASC")
-    where, bindings = "", list[int]()
-    if after is not None:
-        if newest_first:
-            last = min(last, after[0])
-        else:
-            first = max(first, after[0])
-        where, bindings = f"AND ({_TIME} != ? OR id {beyond} ?)", [*after]
+    time, indexed, where, bindings = _TIME, "{}", "", list[int]()
     if device is not None:
-        where, bindings = f"{where} AND device = ?", [*bindings, device]
-    run = f"""FROM records WHERE {_TIME} >= ? AND {_TIME} <= ? {where}
-        ORDER BY {_TIME} {order}, id {order}"""
-    bindings = [first, last, *bindings]
+        time, indexed = _VALID_TIME, _TIMESTAMP if store.is_shared else "{}"
+        where, bindings = f"AND device = ? AND {_VALID}", [device]
+    if after is not None:
+        first, last = (first, min(last, after[0])) if newest_first else (max(first, after[0]), last)
+        where, bindings = f"{where} AND ({time} != ? OR id {beyond} ?)", [*bindings, *after]
+    moment, bound, bindings = indexed.format(time), indexed.format("?"), [first, last, *bindings]
+    run = f"""FROM records WHERE {moment} >= {bound} AND {moment} <= {bound} {where}
+        ORDER BY {moment} {order}, id {order}"""
     condition, needles = _condition(wanted)
-    sql = f"""SELECT moment, id FROM (
-            SELECT {_TIME} AS moment, id, device, type, flags, shape {run} LIMIT {budget}
+    # Without the + 0, SQLite confuses the two columns and sorts the whole run again.
+    sql = f"""SELECT ms, id FROM (
+            SELECT {moment} AS moment, {time} + 0 AS ms, id, device, type, flags, shape
+            {run} LIMIT {budget}
         ) AS searched WHERE {condition} ORDER BY moment {order}, id {order} LIMIT {limit}"""
     spots = queries.all_rows(store.connection, sql, (*bindings, *needles))
     if len(spots) == limit:
         return spots, spots[-1]
-    sql = f"SELECT {_TIME}, id {run} LIMIT 1 OFFSET {budget - 1}"
+    sql = f"SELECT {time}, id {run} LIMIT 1 OFFSET {budget - 1}"
     return spots, next(iter(queries.all_rows(store.connection, sql, bindings)), None)
 
 

@@ -1,6 +1,6 @@
 """What each endpoint answers, from one snapshot of the store and within one reader's limits."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Final, TypeVar, get_args
@@ -11,7 +11,8 @@ from msgspec import Struct
 from waystation.config.receiver import ReceiverConfig
 from waystation.errors import UserError
 from waystation.identity import Selection, parse_key
-from waystation.model import INVALID, RETRACTED, Device
+from waystation.liveness.monitor import Sighting
+from waystation.model import INVALID, RETRACTED, Device, Record
 from waystation.packing import Natural
 from waystation.receiver.api import parameters
 from waystation.receiver.api.cursors import InTime, Walk
@@ -27,7 +28,6 @@ from waystation.views.status import receiver_status
 from waystation.views.trace import trace
 
 P = TypeVar("P")
-T = TypeVar("T")
 
 PAGE_BYTES: Final = 1_000_000  # a page ends with the item that reaches this
 _SHOWN_TYPES: Final = get_args(parameters.ShownType)
@@ -117,39 +117,43 @@ def devices(reader: Reader, query: parameters.DevicesQuery) -> Page:
     after = walk.resume(query.cursor) or 0
     sightings = device_views.sightings(reader.config, store)
 
-    def show(device: Device) -> View:
-        # The command also counts each device's records, which takes a pass over all of them.
-        wanted = Wanted([device.id], _SHOWN_TYPES, INVALID)
-        spots, _ = feed.by_time(store, wanted, None, 1, newest_first=True)
-        newest = store.records.by_id(spots[0][1]) if spots else None
-        sighting = sightings.get(device.id)
-        return {
-            "device": device.name,
-            "uid": device.uid,
-            "site": device.site,
-            "hardware": device.hardware,
-            "liveness": sighting.liveness if sighting else "unknown",
-            "as_of": format_time(sighting.as_of if sighting else now()),
-            "since": format_time(sighting.since if sighting else None),
-            "last_time": format_time(newest.time if newest else None),
-            "project": newest and newest.project,
-            "entity": newest and newest.entity,
-        }
+    def shown() -> Iterator[tuple[int, View]]:
+        for device in (each for each in chosen if each.id > after):
+            newest, sighting = _newest(store, device), sightings.get(device.id)
+            if newest or store.claimants_of(device.id):  # a merged device leaves its row behind
+                yield device.id, _show_device(device, sighting, newest)
 
-    rest = (
-        (each.id, each)
-        for each in chosen
-        if each.id > after and (each.id in sightings or store.records.has_any_of(each.id))
-    )
-    return _page_of(rest, show, query.limit, walk)
+    return _page_of(shown(), query.limit, walk)
+
+
+def _newest(store: ReceiverStore, device: Device) -> Record | None:
+    wanted = Wanted([device.id], _SHOWN_TYPES, INVALID)
+    spots, _ = feed.by_time(store, wanted, None, 1, newest_first=True)
+    return store.records.by_id(spots[0][1]) if spots else None
+
+
+def _show_device(device: Device, sighting: Sighting | None, newest: Record | None) -> View:
+    """As the command does, but for its counts, which take a pass over all records."""
+    return {
+        "device": device.name,
+        "uid": device.uid,
+        "site": device.site,
+        "hardware": device.hardware,
+        "liveness": sighting.liveness if sighting else "unknown",
+        "as_of": format_time(sighting.as_of if sighting else now()),
+        "since": format_time(sighting.since if sighting else None),
+        "last_time": format_time(newest.time if newest else None),
+        "project": newest and newest.project,
+        "entity": newest and newest.entity,
+    }
 
 
 def state(reader: Reader, query: parameters.StateQuery) -> View:
     """Looks among the reader's own devices only, so that no answer hints at another."""
     chosen = reader.choose(site=query.site)
     found = [each for each in chosen if query.device in (each.name, each.uid)]
-    if len(found) > 1:  # a merged device leaves its row behind
-        found = [each for each in found if reader.store.records.has_any_of(each.id)] or found[-1:]
+    if len(found) > 1:
+        found = [each for each in found if _newest(reader.store, each)] or found[-1:]
     if not found:
         raise ApiError(404, "There is no such device. /v1/devices lists them.")
     if len(found) > 1:
@@ -167,8 +171,8 @@ def gateways(reader: Reader, query: parameters.PageQuery) -> Page:
     if reader.is_limited:
         own = {each.id for each in reader.choose()}
         names &= {gateway for device, gateway in feed.delivered_by(reader.store) if device in own}
-    rest = [(name, name) for name in sorted(names)]
-    return _page_of(rest, lambda name: {"gateway": name} | views[name], query.limit, walk)
+    shown = ((name, {"gateway": name} | views[name]) for name in sorted(names))
+    return _page_of(shown, query.limit, walk)
 
 
 def _filters(query: parameters.DevicesQuery) -> object:
@@ -180,11 +184,9 @@ def _shown(store: ReceiverStore, spots: Sequence[Spot]) -> Iterator[View]:
         yield from show_records(store, part)
 
 
-def _page_of(
-    all_left: Iterable[tuple[P, T]], show: Callable[[T], View], limit: int, walk: Walk[P]
-) -> Page:
-    rest = list(islice(all_left, limit + 1))
-    items = _fill(show(each) for _, each in rest[:limit])
+def _page_of(views: Iterable[tuple[P, View]], limit: int, walk: Walk[P]) -> Page:
+    rest = list(islice(views, limit + 1))
+    items = _fill(view for _, view in rest[:limit])
     more = len(items) < len(rest)
     return Page(items, walk.cursor_at(rest[len(items) - 1][0]) if more else None, more)
 

@@ -15,7 +15,7 @@ from waystation.errors import LinkError, UserError
 from waystation.receiver import access
 from waystation.receiver.api.answers import Reader
 from waystation.receiver.api.problems import ApiError
-from waystation.store import opening
+from waystation.store import feed, opening
 from waystation.store.receiver import ReceiverStore
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ class Readers:
     def __init__(self, config: ReceiverConfig) -> None:
         self._config = config
         self._threads = trio.CapacityLimiter(THREADS)
-        self._idle = SimpleQueue[tuple[ExitStack, apsw.Connection]]()
+        self._idle = SimpleQueue[tuple[ExitStack, ReceiverStore]]()
         self._looking = trio.Lock()
         self._looked_at = -math.inf
         self._head = 0
@@ -61,9 +61,8 @@ class Readers:
 
     async def _run(self, job: Callable[[ReceiverStore], T]) -> T:
         def work() -> T:
-            with self._connection() as connection, _snapshot(connection):
-                # A new one, as a store remembers names and corrections that others may change.
-                return job(ReceiverStore(connection))
+            with self._snapshot() as store:
+                return job(store)
 
         try:
             # An abandoned job keeps its thread's turn and its connection until it ends.
@@ -75,27 +74,32 @@ class Readers:
             raise ApiError(503, "The database cannot be read. Try again shortly.") from None
 
     @contextmanager
-    def _connection(self) -> Iterator[apsw.Connection]:
-        """One that has failed is closed, and the next job opens another."""
-        try:
-            stack, connection = self._idle.get_nowait()
-        except Empty:
-            stack = ExitStack()
-            connection = stack.enter_context(opening.for_reading(self._config)).connection
+    def _snapshot(self) -> Iterator[ReceiverStore]:
+        """A connection that has failed is closed, and the next job opens another."""
+        stack, store = self._take()
         with stack:
+            feed.begin_snapshot(store)
+            # A store remembers names and corrections, which writers may have changed.
+            if store.is_shared:
+                store.refresh()
+            else:
+                store = ReceiverStore(store.connection)
             try:
-                yield connection
+                yield store
             except ApiError:
-                self._idle.put((stack.pop_all(), connection))
+                self._give_back(stack, store)
                 raise
-            self._idle.put((stack.pop_all(), connection))
+            self._give_back(stack, store)
 
+    def _take(self) -> tuple[ExitStack, ReceiverStore]:
+        with suppress(Empty):
+            return self._idle.get_nowait()
+        with ExitStack() as stack:
+            store = stack.enter_context(opening.for_reading(self._config))
+            if self._config.database is not None and not store.is_shared:
+                raise LinkError(f"{self._config.database} is empty, as during a restore")
+            return stack.pop_all(), store
 
-@contextmanager
-def _snapshot(connection: apsw.Connection) -> Iterator[None]:
-    connection.execute("BEGIN")
-    try:
-        yield
-    finally:
-        if connection.in_transaction:
-            connection.execute("ROLLBACK")
+    def _give_back(self, stack: ExitStack, store: ReceiverStore) -> None:
+        feed.end_snapshot(store)
+        self._idle.put((stack.pop_all(), store))
