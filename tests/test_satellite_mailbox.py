@@ -7,16 +7,14 @@ import pytest
 import trio
 
 from tests.support.inline import NOW
+from tests.support.modems import WiredModem
 from tests.support.processes import waystation
 from tests.support.serial_device import SerialDevice
 from waystation import times
-from waystation.clock import ClockSpan, Stamp
 from waystation.errors import LinkError, UserError
-from waystation.intake.batches import Batch
 from waystation.supervisor import Health, supervise
-from waystation.transports.satellite import mailbox
+from waystation.transports.satellite import station
 from waystation.transports.satellite.allowance import Allowance
-from waystation.transports.satellite.simulated_modem import SimulatedModem
 
 HOUR, DAY = 3600, 86_400
 CONFIG = """
@@ -33,50 +31,10 @@ def level(number):
     return b'{"level": %d}' % number
 
 
-class Rig:
-    """Both the line to a simulated modem and the inlet of a gateway."""
-
+class Rig(WiredModem):
     def __init__(self, gateway):
-        self.gateway, self.modem, self.health = gateway, SimulatedModem(), Health("modem")
-        self.tamper = lambda command: self.modem.feed(command)
-        self.disk_works = True
-        self.clock_offset = 0
-        self._say, self._heard = trio.open_memory_channel(100)
-
-    def now(self):
-        return NOW + self.clock_offset + int(trio.current_time() * 1000)
-
-    @asynccontextmanager
-    async def open_line(self, port):
-        yield self
-
-    async def send(self, data):
-        self._say.send_nowait(self.tamper(data))
-        await trio.lowlevel.checkpoint()
-
-    async def receive(self, seconds):
-        with trio.move_on_after(max(seconds, 0)):
-            return await self._heard.receive()
-        return b""
-
-    async def submit(self, arrivals, *, hurry=True, remember=None):
-        if arrivals and not self.disk_works:
-            await trio.sleep_forever()
-        stamp = Stamp(self.now(), ClockSpan("boot", 0, "ntp"))
-        self.gateway.pipeline.commit([Batch("modem", stamp, arrivals, remember=remember or {})])
-        return self
-
-    async def committed(self):
-        await trio.lowlevel.checkpoint()
-
-    async def remember(self, key, value):
-        await self.submit([], remember={key: value})
-
-    def tell_time(self, at, voucher, within):
-        self.told = at, voucher
-
-    async def recall(self, key):
-        return self.gateway.pipeline.recall("modem", key)
+        super().__init__(gateway)
+        self.health = Health("modem")
 
     def mail(self, *numbers):
         self.modem.queued.extend(map(level, numbers))
@@ -103,7 +61,7 @@ class Rig:
 @pytest.fixture
 def rig(gateway, monkeypatch, caplog):
     rig = Rig(gateway)
-    monkeypatch.setattr(mailbox, "open_line", rig.open_line)
+    monkeypatch.setattr(station, "open_line", rig.open_line)
     monkeypatch.setattr(times, "now", rig.now)
     yield rig
     assert not [record for record in caplog.get_records("call") if record.exc_info]

@@ -1,4 +1,4 @@
-"""A bound on paid sessions, which holds across restarts."""
+"""A daily bound on paid sessions or credits, which holds across restarts."""
 
 from collections import Counter
 
@@ -15,17 +15,17 @@ class Allowance:
     def to_save(self) -> list[tuple[int, int]]:
         return list(self._spent.items())
 
-    def is_spent(self, now: int) -> bool:
+    def is_spent(self, now: int, wanted: int = 1) -> bool:
         self._age(now)
-        return self._spent.total() >= self._per_day
+        return self._spent.total() + wanted > self._per_day
 
-    def spend(self, now: int) -> None:
+    def spend(self, now: int, amount: int = 1) -> None:
         self._age(now)
-        self._spent[now // HOUR] += 1
+        self._spent[now // HOUR] += amount
 
-    def refund(self) -> None:
+    def refund(self, amount: int = 1) -> None:
         """Take back the latest session."""
-        self._spent[max(self._spent)] -= 1
+        self._spent[max(self._spent)] -= amount
 
     def _age(self, now: int) -> None:
         """A clock that was set back neither frees sessions nor holds them for over a day."""

@@ -1,10 +1,10 @@
 """Everything that we say to an Iridium 9602 or 9603, for receiving and for sending.
 
 A dialogue is a generator that yields requests, is sent their replies, and returns its result. It
-does no I/O: `modem.Modem` runs one over a port. Only `session` and `attempt` cost money.
+does no I/O: `modem.Modem` runs one over a port. Only `attempt` costs money.
 
-The order is `start` once, and then for each session `attempt`, `read` if a message came, and
-`clear` when that message is on disk. After a `ModemError`, begin again with `start`.
+The order is `start` once, and then for each session `load`, `attempt`, `read` if a message came,
+and `clear` when that message is on disk. After a `ModemError`, begin again with `start`.
 """
 
 import re
@@ -85,8 +85,8 @@ def imei() -> Dialogue[str]:
     raise ModemError("the device on the port states no IMEI")
 
 
-def command(text: str, timeout: float = 5.0) -> Dialogue[Reply]:
-    reply = yield Request(f"{text}\r".encode(), timeout)
+def command(text: str) -> Dialogue[Reply]:
+    reply = yield Request(f"{text}\r".encode())
     if reply.final != "OK":
         raise ModemError(f"the modem {'refused' if reply.final else 'did not answer'} {text}")
     return reply
@@ -96,15 +96,6 @@ def has_restarted() -> Dialogue[bool]:
     """A brown-out silently undoes `start`, and empties both buffers."""
     reply = yield Request(b"AT+SBDST?\r")
     return reply.echoed or reply.final is None or _find(reply, r"\+SBDST:\s*0+") is not None
-
-
-def firmware() -> Dialogue[str]:
-    return (yield from _ask("AT+CGMR", r"Call Processor Version:\s*(\S+)"))[1]
-
-
-def signal_bars(fresh: bool = True) -> Dialogue[int]:
-    text = "AT+CSQ" if fresh else "AT+CSQF"
-    return int((yield from _ask(text, rf"\+CSQF?:{_NUMBER}", timeout=15.0))[1])
 
 
 def is_registered() -> Dialogue[bool]:
@@ -139,25 +130,24 @@ def write(payload: bytes) -> Dialogue[None]:
         raise ModemError(f"the modem did not take the message: {fault}")
 
 
-def session(answering: bool = False) -> Dialogue[Session]:
-    """It sends whatever the modem holds, and wipes a received message. Prefer `attempt`."""
-    reply = yield Request(b"AT+SBDIXA\r" if answering else b"AT+SBDIX\r", SESSION_LIMIT + 30.0)
-    found = _find(reply, rf"\+SBDIXA?:{_SIX_NUMBERS}")
-    return Session(*map(int, found.groups())) if found else Session()
-
-
-def attempt(payload: bytes | None = None, *, answering: bool = False) -> Dialogue[Session]:
-    """One session that sends exactly this payload, or with None only checks the mailbox."""
+def load(payload: bytes | None) -> Dialogue[None]:
+    """Make sure that a session would send exactly this payload, or none, and wipe no message."""
     yield from clear(received=False) if payload is None else write(payload)
     held = yield from buffers()
     if held.mt_flag:
         raise ModemError("the modem holds a message that a session would wipe")
     if bool(held.mo_flag) != (payload is not None):
         raise ModemError("the modem does not hold what we gave it")
-    result = yield from session(answering)
+
+
+def attempt(has_payload: bool, answering: bool = False) -> Dialogue[Session]:
+    """One session, after `load`."""
+    reply = yield Request(b"AT+SBDIXA\r" if answering else b"AT+SBDIX\r", SESSION_LIMIT + 30.0)
+    found = _find(reply, rf"\+SBDIXA?:{_SIX_NUMBERS}")
+    result = Session(*map(int, found.groups())) if found else Session()
     if result.mo_status == TRAFFIC_BAN:
         result.ban = yield from traffic_ban()
-    elif payload is not None and result.outcome == "sent" and (yield from has_restarted()):
+    elif has_payload and result.outcome == "sent" and (yield from has_restarted()):
         result.mo_status = None  # an emptied buffer is "sent" too
     return result
 
@@ -180,8 +170,8 @@ def clear(*, sent: bool = True, received: bool = True) -> Dialogue[None]:
     yield from _ask(f"AT+SBDD{which}", "0")
 
 
-def _ask(text: str, pattern: str, timeout: float = 5.0) -> Dialogue[re.Match[str]]:
-    found = _find((yield from command(text, timeout)), pattern)
+def _ask(text: str, pattern: str) -> Dialogue[re.Match[str]]:
+    found = _find((yield from command(text)), pattern)
     if found is None:
         raise ModemError(f"the modem's answer to {text} is not as expected")
     return found

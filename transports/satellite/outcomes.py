@@ -1,9 +1,15 @@
 """What became of a session, and how long to wait before another."""
 
+import math
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Final, Literal, TypeAlias
 
+import trio
 from msgspec import Struct
+
+from waystation.errors import LinkError
 
 # "unknown" means that the message may have arrived, although the modem never heard so.
 Outcome: TypeAlias = Literal["sent", "retry", "unknown", "message fault", "operator"]
@@ -73,3 +79,29 @@ class Session(Struct):
         if self.mo_status is not None and 0 <= self.mo_status <= _LAST_SUCCESS:
             return "sent", "the session succeeded"
         return _FAILURES.get(self.mo_status, ("retry", f"it failed with status {self.mo_status}"))
+
+
+class Retries(Struct):
+    """It must outlive a run, so that a modem that keeps failing is not tried at every restart."""
+
+    failures: int = 0
+    not_before: float = -math.inf
+
+    @property
+    def are_early(self) -> bool:
+        return 0 < self.failures <= len(_EARLY_PAUSES)
+
+    def failed(self, session: Session) -> float:
+        """The seconds until the next."""
+        self.failures += 1
+        pause = session.pause(self.failures)
+        self.not_before = trio.current_time() + pause
+        return pause
+
+    @contextmanager
+    def counting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except LinkError:
+            self.failed(Session())
+            raise
