@@ -1,16 +1,37 @@
 """Which of the receiver's devices a gateway means."""
 
-from waystation.identity import is_named
+from waystation.identity import default_uid, is_named
 from waystation.model import Device
 from waystation.store.receiver import Claimant, ReceiverStore
+
+
+def placeholder(uid: str) -> Device:
+    """For a device of which a satellite message has told only the uid."""
+    return Device(0, uid, f"unnamed-{uid}")
+
+
+def is_placeholder(device: Device) -> bool:
+    return device.name == placeholder(device.uid).name and not device.hardware
+
+
+def is_undescribed(claimant: Claimant, uid: str) -> bool:
+    return claimant.name == placeholder(uid).name
 
 
 def identify(store: ReceiverStore, sender: int, site: str, theirs: Device) -> Claimant:
     """Two gateways mean one device when they share a hardware id, or a name within a site."""
     devices = store.devices
     known = store.claimant(sender, theirs.uid)
+    if is_placeholder(theirs):
+        if known is not None:
+            return known
+        ours = devices.with_uid(theirs.uid) or devices.create(theirs.uid, theirs.name, (), site)
+        return store.save_claimant(sender, theirs, ours.id)
     if known is not None and (known.name, known.hardware) == (theirs.name, theirs.hardware):
         return known
+    sketched = _sketched(store, site, theirs, known)
+    if known is not None and is_undescribed(known, theirs.uid):
+        known = None
     site_name = f"name:{len(site)}:{site}/{theirs.name}"
     gained = [each for each in theirs.hardware if known is None or each not in known.hardware]
     device = _owner(store, sender, gained)
@@ -20,9 +41,13 @@ def identify(store: ReceiverStore, sender: int, site: str, theirs: Device) -> Cl
         device = devices.find([site_name])
         # If the gateway has passed the name on, it knows these to be two devices.
         if device is None or any(each.sender == sender for each in store.claimants_of(device.id)):
-            device = devices.create(theirs.uid, theirs.name, theirs.hardware, site)
+            device = sketched or devices.create(theirs.uid, theirs.name, theirs.hardware, site)
 
     claimant = store.save_claimant(sender, theirs, device.id)
+    if sketched is not None and sketched.id != device.id and is_placeholder(sketched):
+        for other in store.claimants_of(sketched.id):
+            store.save_claimant(other.sender, sketched, device.id)
+        store.corrections.merge(sketched.id, device.id)
     if known is not None and known.device != device.id and not store.claimants_of(known.device):
         store.corrections.merge(known.device, device.id)
     for adopted in filter(None, (devices.find([each]) for each in gained)):
@@ -32,9 +57,22 @@ def identify(store: ReceiverStore, sender: int, site: str, theirs: Device) -> Cl
     devices.unbind(device, set(device.hardware) - set(claimed))
     devices.bind(device, [site_name, *gained])
     renamed = known is not None and known.name != theirs.name
-    takes_name = (renamed or not is_named(device)) and is_named(theirs)
+    takes_name = is_placeholder(device) or ((renamed or not is_named(device)) and is_named(theirs))
     devices.describe(device, theirs.name if takes_name else device.name, (*dict.fromkeys(claimed),))
     return claimant
+
+
+def _sketched(
+    store: ReceiverStore, site: str, theirs: Device, known: Claimant | None
+) -> Device | None:
+    """The device that holds what came by satellite under this uid, before anyone described it."""
+    if known is not None:
+        return store.devices.get(known.device) if is_undescribed(known, theirs.uid) else None
+    # Any gateway can state any uid, so another's sketches go only to one that derives it.
+    if theirs.uid != default_uid(site, theirs.name, theirs.hardware):
+        return None
+    device = store.devices.with_uid(theirs.uid)
+    return device if device and is_placeholder(device) and store.claimants_of(device.id) else None
 
 
 def _owner(store: ReceiverStore, sender: int, hardware: list[str]) -> Device | None:
