@@ -9,7 +9,6 @@ from waystation.model import INVALID, RECORD_TYPES, RETRACTED, Key, Record
 from waystation.packing import Detail, Row, Shape, pack, unpack
 from waystation.store import queries
 from waystation.store.interning import CACHE_BYTES, Interned
-from waystation.store.sql_views import TIME
 
 TYPE_NUMBERS: Final = {name: number for number, name in enumerate(RECORD_TYPES)}
 LIVENESS: Final = TYPE_NUMBERS["liveness"]
@@ -18,11 +17,6 @@ _FLEETS_SHAPE_BYTES: Final = 16 * 1024 * 1024  # each gateway has shapes of its 
 
 _encode_values = msgspec.json.Encoder().encode
 _decode_values = msgspec.json.Decoder(list).decode
-
-
-def of_device(numbers: str) -> str:
-    """A condition that a receiver's index serves."""
-    return f"device IN ({numbers}) AND {TIME} IS NOT NULL"
 
 
 class Records:
@@ -70,9 +64,9 @@ class Records:
         return records, records[-1].id if len(records) == limit else through
 
     def has_any_of(self, device: int) -> bool:
-        return bool(
-            self._select(f"WHERE {of_device('?')} AND flags & {RETRACTED} = 0 LIMIT 1", device)
-        )
+        valid = f"flags & {INVALID} = 0 AND type != {LIVENESS}"  # which a receiver finds at once
+        kinds = (valid, f"flags & {RETRACTED} = 0")
+        return any(self._select(f"WHERE device = ? AND {each} LIMIT 1", device) for each in kinds)
 
     def count_by_flags(self) -> dict[int, int]:
         sql = f"""SELECT flags, count(*) FROM records
@@ -86,9 +80,9 @@ class Records:
 
     def listing(self, devices: Sequence[int] | None, invalid_too: bool) -> Iterator[list[Record]]:
         """Pages of records in time order."""
-        chosen = "" if devices is None else f"AND {of_device(','.join(map(str, [0, *devices])))}"
+        chosen = "" if devices is None else f"AND device IN ({','.join(map(str, [0, *devices]))})"
         sql = f"""SELECT id FROM records WHERE flags & {RETRACTED if invalid_too else INVALID} = 0
-            AND type != {LIVENESS} {chosen} ORDER BY {TIME}, id"""
+            AND type != {LIVENESS} {chosen} ORDER BY key_time + coalesce(time_offset, 0), id"""
         for page in queries.in_pages(self._connection, sql, _LISTING_PAGE):
             found = {record.id: record for record in self.by_ids([number for (number,) in page])}
             yield [found[number] for (number,) in page]

@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 
 import apsw
 
-from waystation.store.sql_views import SQLITE_1, TIME
+from waystation.store.sql_views import SQLITE_1
 
 
 class Format(NamedTuple):
@@ -139,7 +139,7 @@ CREATE INDEX positions ON records (id) WHERE type = 1;
 CREATE INDEX urgent ON records (id) WHERE type >= 3;
 """
 
-_RECEIVER_1: Final = f"""
+_RECEIVER_1: Final = """
 CREATE TABLE senders (              -- one store of one gateway
     id INTEGER PRIMARY KEY,
     gateway TEXT NOT NULL,
@@ -205,9 +205,7 @@ CREATE UNIQUE INDEX claims_by_key ON claims (key_time, claimant, type, fingerpri
 CREATE INDEX claims_by_record ON claims (record);
 CREATE INDEX claims_by_standing ON claims (standing) WHERE standing IS NOT NULL;
 CREATE INDEX devices_by_name ON devices (name);
-CREATE INDEX records_by_time ON records ({TIME}, id);
--- The condition always holds. It keeps the planner of a young table from seeking keys here.
-CREATE INDEX records_by_device ON records (device, {TIME}, id) WHERE {TIME} IS NOT NULL;
+CREATE INDEX records_by_time ON records ((key_time + coalesce(time_offset, 0)), id);
 """
 
 GATEWAY: Final = Format("gateway", int.from_bytes(b"WSgw"), (_RECORDS_1 + _GATEWAY_1,))

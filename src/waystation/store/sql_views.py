@@ -2,14 +2,14 @@
 
 from typing import Final, NamedTuple
 
-# Spelt as in the indexes. A record with no readable time stands at its key's.
-TIME: Final = "(key_time + coalesce(time_offset, 0))"
+_TIME: Final = "key_time + time_offset"
 
 
 class _Dialect(NamedTuple):
     """Expressions, each with a place for its argument."""
 
     moment: str  # from milliseconds
+    indexed_time: str  # likewise, as queries will ask for it
     json: str  # from text
     text: str  # from bytes
     hex: str
@@ -21,6 +21,7 @@ class _Dialect(NamedTuple):
 
 _SQLITE: Final = _Dialect(
     moment="strftime('%Y-%m-%dT%H:%M:%fZ', ({}) / 1000.0, 'unixepoch')",
+    indexed_time="{}",
     json="{}",
     text="CAST({} AS TEXT)",
     hex="printf('%x', {})",
@@ -31,6 +32,7 @@ _SQLITE: Final = _Dialect(
 _MOMENT: Final = "to_timestamp(CAST({} AS float8) / 1000)"
 _POSTGRES: Final = _Dialect(
     moment=_MOMENT,
+    indexed_time=_MOMENT,
     # One NUL would fail a whole query. The first replacement spares an escaped backslash.
     json=r"CAST(replace(replace({}, E'\\\\', E'\\u005c'), E'\\u0000', E'\\ufffd') AS jsonb)",
     text="convert_from({}, 'UTF8')",
@@ -55,7 +57,7 @@ def _views(sql: _Dialect) -> str:
             || CASE fingerprint WHEN 0 THEN '' ELSE '-' || {sql.hex.format("fingerprint")} END
             AS key,
         devices.name AS device, site, {shape} ->> 'project' AS project,
-        {shape} ->> 'entity' AS entity, {moment(TIME)} AS time, {TIME} AS time_ms"""
+        {shape} ->> 'entity' AS entity, {moment(_TIME)} AS time, {_TIME} AS time_ms"""
     about = f"""{common}, {moment("key_time + ingest_offset")} AS ingested_at,
         {shape} ->> 'time_source' AS time_source"""
     position = ", ".join(
@@ -78,6 +80,9 @@ def _views(sql: _Dialect) -> str:
         return f"CAST({contact} -> 'pulse' ->> '{key}' AS bigint)"
 
     return f"""
+CREATE INDEX records_by_device ON records (device, ({sql.indexed_time.format(_TIME)}))
+WHERE flags & 31 = 0 AND type != 4;
+
 CREATE VIEW valid_records AS SELECT {about}, {shape} ->> 'type' AS type, revision,
     {receipt("min", "collected_at", "first_batch")} AS collected_at,
     {receipt("max", "loaded_at", "last_batch")} AS loaded_at
@@ -118,7 +123,4 @@ FROM (SELECT gateway, CAST({contact} ->> 'heard_at' AS bigint) AS heard_ms,
 
 
 SQLITE_1: Final = _views(_SQLITE)
-POSTGRES_1: Final = f"""{_views(_POSTGRES)}
-CREATE INDEX records_by_moment ON records (device, ({_MOMENT.format(TIME)}))
-WHERE flags & 31 = 0 AND type != 4;
-"""
+POSTGRES_1: Final = _views(_POSTGRES)

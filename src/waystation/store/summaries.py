@@ -8,7 +8,7 @@ from waystation.model import CLOCK_AHEAD, INVALID, RETRACTED, UNSYNCED_CLOCK, Re
 from waystation.packing import Shape
 from waystation.store import queries
 from waystation.store.base import Store
-from waystation.store.records import LIVENESS, of_device
+from waystation.store.records import LIVENESS
 from waystation.times import EARLIEST, HOUR
 
 _TIME: Final = "key_time + time_offset"
@@ -50,7 +50,7 @@ def summarise(store: Store) -> list[Summary]:
 
 def span_with_lead(store: Store, device: int, lead: int, within: int) -> tuple[int, int] | None:
     """The times of a device's valid records that were about this far ahead on arrival."""
-    sql = f"""SELECT min({_TIME}), max({_TIME}) FROM records WHERE {of_device("?")}
+    sql = f"""SELECT min({_TIME}), max({_TIME}) FROM records WHERE device = ?
         AND flags & {INVALID} = 0 AND time_offset = 0 AND abs({_LEAD} - ?) < ?"""
     ((first, last),) = queries.all_rows(store.connection, sql, (device, lead, within))
     return None if first is None else (first, last)
@@ -59,7 +59,7 @@ def span_with_lead(store: Store, device: int, lead: int, within: int) -> tuple[i
 def newest_of_each_shape(store: Store, device: int, doubtful_after: int) -> list[Record]:
     """Among these valid records is the newest value of every field, with its equal-time rivals."""
     sql = f"""SELECT max({_ORDER.format("id")}), max({_ORDER.format("-id")})
-        FROM records WHERE {of_device("?")} AND flags & {INVALID} = 0 AND type != {LIVENESS}
+        FROM records WHERE device = ? AND flags & {INVALID} = 0 AND type != {LIVENESS}
         GROUP BY shape, flags & {UNSYNCED_CLOCK} != 0 AND {_TIME} > ?"""
     rows = queries.all_rows(store.connection, sql, (device, doubtful_after))
     return _records(store, {_id_in(order) for row in rows for order in row})
