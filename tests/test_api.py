@@ -200,7 +200,11 @@ def test_beyond_loopback_it_needs_tls_or_a_say_so(receiver, certificates):
         assert client.all() == []
 
 
-@pytest.mark.parametrize("few_devices", [0, 32])
+@pytest.mark.parametrize(
+    ("database_url", "few_devices"),
+    [("sqlite", 0), ("sqlite", 32), ("postgresql", 32)],
+    indirect=["database_url"],
+)
 def test_any_filter_in_any_page_size_gives_what_the_command_lists(
     tmp_path, gateway, receiver, client, monkeypatch, few_devices
 ):
@@ -375,6 +379,7 @@ def test_a_readers_limits_hold_on_every_endpoint(tmp_path, gateway, receiver, se
     assert free.get("/v1/devices/probe/state", site="south")["n"]["value"] == 1
 
 
+@on_one_database
 def test_a_filtered_feed_moves_past_what_it_leaves_out(gateway, receiver, client, monkeypatch):
     monkeypatch.setattr(queries, "ROWS_SEARCHED_AT_ONCE", 10)
     monkeypatch.setattr(app, "SEARCH_TIME", 0)
