@@ -22,6 +22,7 @@ from waystation.wire.messages import ProtocolError
 
 OUT_OF_DATE: Final = "this connection is out of date"
 _MAX_INTRODUCED: Final = 8192
+_MAX_COUNT: Final = 2**31  # so that a sum of counts can still be stored
 
 
 class Shipment(Struct):
@@ -147,6 +148,9 @@ class Loader:
                 copy.device = claimant.device
                 for delivery in copy.deliveries:
                     delivery.gateway, delivery.event = self._gateway, 0
+                    delivery.count = min(delivery.count, _MAX_COUNT)
+                if copy.twins or copy.curated_at:
+                    _check_times([copy.curated_at or 0, *(twin.time for twin in copy.twins)])
                 claim = self._store.new_claim(copy, claimant.id, batch)
                 claims[claim_key(claim)] = claim, copy
         return list(claims.values())
@@ -159,6 +163,12 @@ class Loader:
         known = self._store.claimant(self.sender, device.uid)
         strangers = (each for each in others if known is None or each.id != known.device)
         return all(each in self._own for each in (device, *strangers))
+
+
+def _check_times(moments: list[int]) -> None:
+    """Any other could not be stored against the key of a record that it is merged into."""
+    if min(moments) < times.EARLIEST or max(moments) > times.LATEST:
+        raise ProtocolError("a batch is malformed: a time is out of range")
 
 
 def assign_all(store: ReceiverStore, config: ReceiverConfig) -> None:
