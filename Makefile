@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin:/usr/sbin
 
-.PHONY: demo test lint bench bench-peer bench-corrections bench-paths wheel-check servers clean
+.PHONY: demo test lint bench bench-peer bench-corrections bench-paths bench-upstreams bench-fleet wheel-check servers clean
 
 demo: .venv/runtime  ## A gateway, a receiver and simulated devices
 	@$(BIN)/python -m tests.demo
@@ -16,7 +16,7 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: bench-peer bench-corrections bench-paths
+bench: bench-peer bench-corrections bench-paths bench-upstreams bench-fleet
 
 bench-peer: .venv/dev servers  ## Workload W beside ThingsBoard's gateway
 	$(BIN)/python -m tests.bench $(BENCH_ARGS)
@@ -26,6 +26,12 @@ bench-corrections: .venv/dev servers  ## Curation, heartbeats under load, and th
 
 bench-paths: .venv/dev servers  ## Every path and profile
 	$(BIN)/python -m tests.bench.paths
+
+bench-upstreams: .venv/dev servers  ## Every upstream, at full speed and on a slow link
+	$(BIN)/python -m tests.bench.upstreams
+
+bench-fleet: .venv/dev servers  ## Receivers on SQLite and PostgreSQL
+	$(BIN)/python -m tests.bench.fleet
 
 wheel-check: .venv/dev  ## Build the wheel and run it from outside the checkout
 	tools/check-wheel

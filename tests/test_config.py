@@ -59,10 +59,23 @@ FAULTS = [
     (UP + 'url = "ws://127.0.0.1"\ntoken_file = "gone"', "upstreams.hq.token_file", "Create it"),
     (UP + 'url = "ws://127.0.0.1"\ntoken_file = "short"', "upstreams.hq.token_file", "openssl"),
     (UP + TOKEN + 'url = "ws://hq.example"', "upstreams.hq.url", "allow_plaintext = true"),
+    *(
+        (UP + TOKEN + f'url = "ws://127.0.0.1"\n{line}', f"upstreams.hq.{key}", fix)
+        for line, key, fix in [
+            ('daily_budget = "5 megs"', "daily_budget", '"500kB"'),
+            ('monthly_budget = "1kB"', "monthly_budget", '"20kB"'),
+            ('windows = ["6-7"]', "windows", '"06:00-07:00"'),
+            ('types = ["positions"]', "types", "Did you mean position?"),
+            ('projects = ["north"]', "projects", "There is none"),
+            ("devices = []", "devices", "Name one"),
+            ('standby_for = "hq"', "standby_for", "There is none"),
+            ('after = "1h"', "standby_for", "Add it"),
+        ]
+    ),
     ('[receiver]\nlisten = "8750"', "receiver.listen", "127.0.0.1:8750"),
     ('[receiver]\nlisten = "0.0.0.0:8750"', "receiver.listen", "cert_file"),
     ('[receiver]\ncert_file = "hq.token"', "receiver.cert_file", "PEM"),
-    ('[receiver]\ndatabase = "postgresql://a"', "receiver.database", "SQLite"),
+    ('[receiver]\ndatabase = "postgresql://me:s3cret@a"', "receiver.database", "password_file"),
     (f"[gateways.a]\n{TOKEN}[gateways.b]\n{TOKEN}", "gateways.b.token_file", "its own"),
 ]
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.support import collar
 from tests.support.forwarding import Rig, Wire, pending
 from tests.support.inline import COLLAR, NOW, message
-from waystation import control, curating
+from waystation import control, curating, supervisor
 from waystation.errors import BusyError
 from waystation.model import INVALID, UNSYNCED_CLOCK, Delivery, Record
 from waystation.spans import Spans
@@ -26,6 +26,7 @@ _runs = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), max_size=6)
 
 @pytest.fixture
 async def rig(gateway, monkeypatch):
+    monkeypatch.setattr(supervisor, "random", random.Random(1))
     return Rig(gateway, monkeypatch, MIDNIGHT)
 
 
@@ -333,6 +334,20 @@ async def test_a_standby_takes_over_only_what_the_other_cannot_deliver(rig, auto
     assert sorted(wifi.values()) == list(range(60)) and pending(standby) == 0
     assert set(range(20, 40)) <= set(cellular.values()) <= set(range(20, 42))
     assert 1800 <= cellular.attempts[0] <= 1865 and len(cellular.attempts) == 1
+
+
+async def test_no_sketch_is_spent_on_revising_what_went_over_ip(rig, autojump_clock):
+    wifi, sky = Wire(mirrors=True), Wire(sketches=True)
+    hq, standby = rig.forwarder(wifi), rig.forwarder(sky, 'standby_for = "hq"', name="sky")
+    standby.gate.primary = hq
+    async with rig.running(hq, standby):
+        rig.publish(fix(rig.now, 1))
+        await trio.sleep(60)
+        wifi.is_up = False
+        rig.publish(fix(rig.now, 2))
+        curate(rig, -HOUR)
+        await trio.sleep(3600)
+    assert sky.values() == [2]
 
 
 @pytest.mark.parametrize("seed", range(12))

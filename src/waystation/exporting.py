@@ -1,12 +1,9 @@
 """Writing a gateway's records into a bundle."""
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
-from tempfile import NamedTemporaryFile
-from typing import BinaryIO, cast
 
+from waystation import durable
 from waystation.store.base import Store
 from waystation.store.outbox import Outbox
 from waystation.store.progress import Progress
@@ -30,7 +27,7 @@ def export(
     rules = Rules(Traits(mirrors=True, revises=True), in_order=True)
     planner, count = Planner(store, Outbox(store, "", mirrors=True), rules), 0
     done, is_last = Progress(done=left_out.done), False
-    with _whole_or_absent(target) as file:
+    with durable.new_file(target) as file:
         writer = bundles.Writer(file, heading)
         while not is_last:
             page = planner.plan(done, Room(2 * LARGEST, MAX_RECORDS))
@@ -43,21 +40,3 @@ def export(
             report(store.records.head() - done.through)
         writer.end(done.through)
     return count
-
-
-@contextmanager
-def _whole_or_absent(target: Path) -> Iterator[BinaryIO]:
-    """A private file that is on the stick, name and all, when the block ends."""
-    with NamedTemporaryFile(dir=target.parent, suffix=".part", delete=False) as file:
-        try:
-            yield cast(BinaryIO, file)
-            file.flush()
-            os.fsync(file.fileno())
-            Path(file.name).replace(target)
-        finally:
-            Path(file.name).unlink(missing_ok=True)
-    folder = os.open(target.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)

@@ -117,7 +117,7 @@ class Wire:
         self.charge(1000 if self.is_up else 200)
         if not self.is_up:
             raise LinkError("it is down")
-        await trio.sleep(3 * self.round_trip)
+        await trio.sleep((3 if self.traits.window > 2 else 2) * self.round_trip)  # as HTTPS takes
         left = self.cut_every - trio.current_time() % self.cut_every
         with trio.move_on_after(left) as cut:
             yield _WireLink(self)

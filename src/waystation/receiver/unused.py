@@ -1,7 +1,6 @@
 """Satellite messages that gave no records, a file each, as their provider will not repeat them."""
 
 import logging
-import os
 from hashlib import blake2b
 from pathlib import Path
 from typing import Final
@@ -9,6 +8,7 @@ from typing import Final
 import msgspec
 from msgspec import Struct
 
+from waystation import durable
 from waystation.errors import LinkError, describe
 
 log = logging.getLogger(__name__)
@@ -32,16 +32,8 @@ class UnusedFolder(Struct):
         file = self.path / f"{blake2b(message.payload, digest_size=10).hexdigest()}.json"
         try:
             self.path.mkdir(0o700, parents=True, exist_ok=True)
-            with file.with_suffix(".part").open("wb") as part:
-                part.write(msgspec.json.encode(message))
-                part.flush()
-                os.fsync(part.fileno())
-            Path(part.name).replace(file)
-            folder = os.open(self.path, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            with durable.new_file(file) as kept:
+                kept.write(msgspec.json.encode(message))
             for old in self.files()[:-MAX_KEPT]:
                 log.warning("dropped %s, as only %d unused messages are kept", old, MAX_KEPT)
                 old.unlink()

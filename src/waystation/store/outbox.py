@@ -18,7 +18,7 @@ _EVENT: Final = TYPE_NUMBERS["event"]
 # Spelt as in the partial index that serves the first.
 _LANES: Final = {URGENT: f"type >= {_EVENT}", ORDINARY: f"type < {_EVENT}"}
 _TIME: Final = "key_time + coalesce(time_offset, 0)"
-_FRESH_SEARCHED: Final = 20_000
+_MAX_FRESH: Final = 5000
 _LISTING_PAGE: Final = 1000
 
 
@@ -70,13 +70,13 @@ class Outbox:
         sql = f"SELECT device, max(t), position FROM ({rows}) GROUP BY device"
         return queries.all_rows(self._store.connection, sql, self._bindings(after, through))
 
-    def fresh_readings(self, start: int, end: int) -> list[tuple[int, int, int]]:
-        """Likewise, of the measurements and states that were read between these times."""
-        sql = f"""SELECT device, max(key_time), {self._place} FROM (
+    def fresh_places(self, start: int, end: int) -> list[int]:
+        """Of the latest measurements and states that were read between these times."""
+        sql = f"""SELECT {self._place} FROM (
             SELECT * FROM records WHERE key_time BETWEEN ? AND ?
-            ORDER BY key_time DESC LIMIT {_FRESH_SEARCHED}
-        ) WHERE {_LANES[ORDINARY]} AND type != {_POSITION} GROUP BY device, type"""
-        return queries.all_rows(self._store.connection, sql, (start, end))
+            ORDER BY key_time DESC LIMIT {_MAX_FRESH}
+        ) WHERE {_LANES[ORDINARY]} AND type != {_POSITION}"""
+        return [place for (place,) in queries.all_rows(self._store.connection, sql, (start, end))]
 
     def count_pending(self, progress: Progress) -> int:
         head = self._store.records.head()

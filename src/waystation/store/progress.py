@@ -55,17 +55,18 @@ class Progress(Struct, frozen=True):
         for lane, spans in stretches:
             if lane in done:
                 done[lane] |= spans
-        return replace(self, done=done)
+        replays = {n: each for n, each in self.replays.items() if done[n].unbroken < each.last}
+        done = {lane: done[lane] for lane in (URGENT, ORDINARY, *replays)}
+        return replace(self, done=done, replays=replays)
 
-    def tidied(self) -> "Progress":
-        """Without finished replays. Past the bound, the smallest runs will be sent once more."""
-        replays = {n: r for n, r in self.replays.items() if self.done[n].unbroken < r.last}
-        done = {lane: self.done[lane] for lane in (URGENT, ORDINARY, *replays)}
+    def bounded(self) -> "Progress":
+        """Past the bound, the smallest runs are forgotten, and so will be sent once more."""
+        done = dict(self.done)
         for lane, spans in done.items():
             if len(spans.edges) > 2 * MAX_RUNS:
                 runs = sorted(list(spans)[1:-1], key=lambda run: run[1] - run[0])
                 done[lane] = spans - runs[: len(runs) - MAX_RUNS * 3 // 4]
-        return replace(self, done=done, replays=replays)
+        return replace(self, done=done)
 
     def rewound(self, through: int) -> "Progress":
         lanes = {lane: self.done[lane].within(0, through) for lane in (URGENT, ORDINARY)}
@@ -76,4 +77,4 @@ class Progress(Struct, frozen=True):
             raise UserError(f"{MAX_REPLAYS} replays are under way. Wait until one has ended.")
         lane = self.last_lane + 1
         done, replays = self.done | {lane: Spans()}, self.replays | {lane: replay}
-        return replace(self, done=done, replays=replays, last_lane=lane).tidied()
+        return replace(self, done=done, replays=replays, last_lane=lane).covering([])

@@ -14,8 +14,7 @@ from waystation.store.outbox import Outbox, Refusal, saved_progress
 from waystation.store.progress import ORDINARY, URGENT, Progress, Replay, Stretches
 from waystation.store.worker import Worker
 from waystation.supervisor import Health
-from waystation.times import SECOND
-from waystation.upstreams.budget import Budget
+from waystation.upstreams.budget import Budget, Calendar
 from waystation.upstreams.rules import Rules
 
 # Saving is a commit of its own, while losing progress only costs sending some records again.
@@ -35,14 +34,13 @@ class Account:
         self.progress = self._saved = saved if saved.mirrors == mirrors else Progress(mirrors)
         self.budget = Budget(rules.limits, saved.spent)
         self.meter = Meter()
-        self._store, self._worker, self._clock = store, worker, clock
+        self._store, self._worker = store, worker
         self._verdicts: dict[int, Refusal | None] = {}
         self._unsaved_records = 0
         self._changed, self._saving = trio.Event(), trio.Lock()
         self._charged = 0  # of the meter's total
         self._prepaid = 0
-        known = max([clock.floor, *(each.at for each in saved.spent.values())])
-        self._fallback_offset = known - clock.stamp().uptime
+        self._calendar = Calendar(clock, max((each.at for each in saved.spent.values()), default=0))
 
     def advance(
         self,
@@ -50,7 +48,7 @@ class Account:
         records: int = 0,
         verdicts: dict[int, Refusal | None] | None = None,
     ) -> None:
-        self.progress = progress.tidied()
+        self.progress = progress
         self._verdicts |= verdicts or {}
         self._unsaved_records += records
         if records:
@@ -58,7 +56,8 @@ class Account:
 
     def follow(self, other: Progress) -> None:
         """Count what another upstream has as settled."""
-        self.advance(self.progress.covering([(n, other.done[n]) for n in (URGENT, ORDINARY)]))
+        theirs = [(lane, other.done[lane]) for lane in (URGENT, ORDINARY)]
+        self.progress = self.progress.covering(theirs).bounded()
 
     async def replay(self, times: tuple[int, int] | None) -> int:
         """How many records it concerns."""
@@ -68,10 +67,8 @@ class Account:
         return await self._worker.run(self.outbox.count_replayed, replay)
 
     def read_meter(self) -> None:
-        """A clock that nothing vouches for must not begin a new period, so uptime stands in."""
-        stamp, total = self._clock.stamp(), self.meter.total
-        now = stamp.at if stamp.span.trusted else stamp.uptime + self._fallback_offset
-        self.budget.charge(total - self._charged, now // SECOND * SECOND)
+        total = self.meter.total
+        self.budget.charge(total - self._charged, self._calendar.now())
         self._prepaid -= total - self._charged
         self._charged = total
 

@@ -8,6 +8,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from waystation.clock import Clock
 from waystation.store.progress import Spent
 from waystation.times import DAY, SECOND, from_datetime
 
@@ -41,6 +42,18 @@ class Limit(Struct, frozen=True):
             for each in (month, month + 1)
         )
         return from_datetime(start), from_datetime(end)
+
+
+class Calendar:
+    """A clock that nothing vouches for must not renew a budget, so uptime then stands in."""
+
+    def __init__(self, clock: Clock, last_known: int) -> None:
+        self._clock = clock
+        self._offset = max(last_known, clock.floor) - clock.stamp().uptime
+
+    def now(self) -> int:
+        stamp = self._clock.stamp()
+        return stamp.at if stamp.span.trusted else stamp.uptime + self._offset
 
 
 class Budget:

@@ -171,16 +171,20 @@ class Forwarder:
 
     async def _next_parcel(self, link: Link, verdict: Verdict, needs_urgent: bool) -> Parcel:
         """What was returned goes before new backlog, but after all else that is new."""
+        # In this order, or a run that is forgotten would go out of turn again and again.
+        self._planner.forget_settled(self.account.progress)
+        self.account.advance(self.account.progress.bounded())
         taken = self._covered(*self._flying, *self._returned)
         rank = verdict.rank or Rank.URGENT
         due = [each for each in self._returned if each.rank <= (0 if needs_urgent else rank)]
-        size = LARGEST if self._traits.fills_pages else self._pace.size
+        size = LARGEST if self._traits.sketches else self._pace.size
         room = Room(round(min(size, verdict.weight)), link.max_records, link.max_values)
         room.rank, room.needs_urgent = min(rank, Rank.LIVE) if due else rank, needs_urgent
+        if self._traits.sketches and self.gate.primary is not None:
+            room.known = self.gate.primary.progress
         stamp, now = self._clock.stamp(), trio.current_time()
 
         def plan() -> Parcel:
-            self._planner.forget_settled(self.account.progress)
             room.now, room.last = stamp.at, self._hold.last_place(stamp, now)
             is_crowded = len(self._returned) >= MAX_RETURNED
             return Parcel(is_last=True) if is_crowded else self._planner.plan(taken, room)

@@ -66,8 +66,8 @@ class Traits(Struct, frozen=True):
     window: int = 4  # pages that may be unanswered at once
     # The far side recognises a page by its content, so one that failed is sent again unchanged.
     keeps_pages: bool = False
-    # Every page costs the same, so each is as full as the link allows, however slow it is.
-    fills_pages: bool = False
+    # It carries outlines of records in dear messages, which are filled however slow the link is.
+    sketches: bool = False
     heartbeat: int | None = None  # the default interval, or None if it has no place for ours
     answer_timeout: float = 60.0
 

@@ -35,6 +35,7 @@ class Room(Struct):
     needs_urgent: bool = False  # without an urgent record there is to be no page
     last: int = sys.maxsize  # place
     now: int = 0
+    known: Progress | None = None  # what has gone another way, and needs no revising here
 
 
 class Parcel(Struct):
@@ -127,7 +128,7 @@ class Planner:
     def _catch_up(self, done: Spans, head: int, page: int, room: Room) -> None:
         """Leave all but the latest page as backlog, and look for what in it cannot wait."""
         traits = self._rules.traits
-        page = 0 if traits.fills_pages or room.rank < Rank.LIVE else page
+        page = 0 if traits.sketches or room.rank < Rank.LIVE else page
         live = done.gaps(self._live_after, head)
         if (
             live.size > (page and max(page * traits.window, _ALWAYS_IN_ORDER))
@@ -135,9 +136,8 @@ class Planner:
         ):
             self._live_after, self._surveyed = head - page, head
             self._unsurveyed |= live
-            readings = self._outbox.fresh_readings(room.now - _FRESH, room.now + MINUTE)
-            places = (place for *_, place in readings if place <= self._live_after)
-            self._fresh = Spans.of(places) - done
+            fresh = self._outbox.fresh_places(room.now - _FRESH, room.now + MINUTE)
+            self._fresh = Spans.of(fresh).within(0, self._live_after) - done
         if self._unsurveyed:
             after = self._unsurveyed.edges[0]
             through = min(after + ROWS_SEARCHED_AT_ONCE, self._unsurveyed.edges[-1])
@@ -220,4 +220,10 @@ class _Packer:
     def _wants(self, record: Record, device: Device, is_replayed: bool) -> bool:
         if is_replayed and self._outbox.place(record) not in self._taken.done[lane_of(record)]:
             return False  # it has yet to be sent for the first time
+        if (
+            (known := self._room.known)
+            and not is_replayed
+            and record.id in known.done[lane_of(record)]
+        ):
+            return False
         return self._rules.wants(record, device)

@@ -20,7 +20,7 @@ TRAITS: Final = Traits(
     revises=True,  # by the full copy, so nothing waits for our clock
     types=("position", "event"),
     window=1,
-    fills_pages=True,
+    sketches=True,
     answer_timeout=5.0 * SESSION_LIMIT,  # a mailbox check may come before our session
 )
 

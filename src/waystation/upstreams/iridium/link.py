@@ -11,6 +11,7 @@ from waystation.model import INVALID
 from waystation.transports.satellite.dialogue import MAX_SENT
 from waystation.transports.satellite.outcomes import Retries
 from waystation.transports.satellite.station import Bill, Transmitter
+from waystation.upstreams.budget import Calendar
 from waystation.upstreams.interface import Answer, Link, Page, Sender
 from waystation.upstreams.iridium.filling import Filler
 from waystation.upstreams.iridium.spending import Spending, Tariff
@@ -30,11 +31,11 @@ class IridiumLink(Link):
     def __init__(
         self, sender: Sender, modem: Transmitter, seal: Seal, spending: Spending, sent: list[int]
     ) -> None:
-        self._inlet, self._clock = sender.inlet, sender.keeper.clock
+        self._inlet = sender.inlet
         self._modem, self._seal, self._spending = modem, seal, spending
         self._sent = deque(sent, MAX_REMEMBERED)
         self._retries = Retries()
-        self._untrusted_offset = spending.paid_at - self._clock.stamp().uptime
+        self._now = Calendar(sender.keeper.clock, spending.paid_at).now
         self.reset()
 
     @classmethod
@@ -93,11 +94,3 @@ class IridiumLink(Link):
 
     async def _save(self) -> None:
         await self._inlet.remember(_SPENDING, self._spending.to_save())
-
-    def _now(self) -> int:
-        """A clock that nothing vouches for must not free a budget, so uptime stands in."""
-        stamp = self._clock.stamp()
-        is_believed = stamp.span.trusted or not self._spending.paid_at
-        if is_believed:
-            self._untrusted_offset = stamp.span.offset
-        return stamp.at if is_believed else stamp.uptime + self._untrusted_offset

@@ -26,7 +26,7 @@ class Recent(OrderedDict[K, V]):
 
 
 class NewestLiveness:
-    """A revised or replayed change of liveness must not replace a later one."""
+    """A revised or retried change of liveness must not replace a later one."""
 
     def __init__(self) -> None:
         self._ids = Recent[int, int](MAX_DEVICES)

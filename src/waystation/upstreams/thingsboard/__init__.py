@@ -61,7 +61,7 @@ class ThingsBoardUpstream:
             with trio.move_on_after(self._limits_timeout):
                 await answered.wait()
             self._limits_timeout = 0  # by now we know them, or that the server keeps silent
-            self._packer.announced.clear()
+            self._packer.forget_unconfirmed()
             yield _ThingsBoardLink(publisher, self._packer)
             nursery.cancel_scope.cancel()
 

@@ -48,12 +48,17 @@ class Packer:
     def __init__(self, limits: Limits, prefix: str, profile: str) -> None:
         self.limits = limits
         self.wanted_points = 1  # of what last had to stay behind
-        self.announced = Recent[str, Message](MAX_DEVICES)  # on this connection
+        self.announced = Recent[str, Message](MAX_DEVICES)
         self.unfinished = Recent[Version, int](_MAX_UNFINISHED)
         self._prefix = prefix
         self._profile = profile
         self._timeline = Timeline()
         self._newest = NewestLiveness()
+
+    def forget_unconfirmed(self) -> None:
+        """A device that exists needs no new connect, which would only cost bytes."""
+        for device in [name for name, each in self.announced.items() if each.code != 0]:
+            del self.announced[device]
 
     def pack(self, page: Page, now: float) -> Shipment:
         shipment, filling = Shipment(), dict[str, Parcel]()
