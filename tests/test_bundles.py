@@ -27,8 +27,8 @@ def export(gateway, name, *options):
 
 
 @pytest.mark.parametrize("is_running", [False, True])
-def test_bundles_in_any_order_and_number_give_what_the_link_gives(site, is_running):
-    gateway, receiver = site.gateway(PROBE + site.upstream()), site.receiver()
+def test_bundles_in_any_order_give_what_the_link_gives(site, database_url, is_running):
+    gateway, receiver = site.gateway(PROBE + site.upstream()), site.receiver(database=database_url)
     if is_running:
         receiver.start()
     feed(gateway, range(20))

@@ -148,15 +148,19 @@ def test_a_systemd_credential_is_preferred_and_listing_needs_no_secret(folder, m
 def samples():
     for path in sorted(ROOT.glob("transports/*/sample*.toml")):
         yield pytest.param(HEAD + path.read_text(), id=f"{path.parent.name}-{path.stem}")
-    for path in (ROOT / "README.md", ROOT / "docs/configuration.md"):
+    for path in (ROOT / "README.md", ROOT / "docs/configuration.md", ROOT / "docs/receiver.md"):
         for number, text in enumerate(re.findall(r"```toml\n(.*?)```", path.read_text(), re.S)):
             yield pytest.param(text, id=f"{path.stem}-{number}")
+    for path in sorted(ROOT.glob("docs/upstreams/*.md")):
+        for number, text in enumerate(re.findall(r"```toml\n(.*?)```", path.read_text(), re.S)):
+            hq = UP + TOKEN + 'url = "ws://127.0.0.1"\n' if "standby_for" in text else HEAD
+            yield pytest.param(hq * ("[upstreams." in text) + text, id=f"{path.stem}{number}")
 
 
 @pytest.mark.parametrize("text", list(samples()))
 def test_every_sample_config_passes_the_check(folder, text):
     (folder / "sample.toml").write_text(text)
-    for name in re.findall(r'_file = "([^"/]+)"', text):
+    for name in re.findall(r'(?:_file|ridge-1) = "([^"/]+)"', text):
         (folder / name).write_text("1234" if "pin" in name else "0123456789abcdef" * 2)
     done = waystation("check", "-c", folder / "sample.toml")
     assert (done.returncode, done.stderr) == (0, "")

@@ -113,7 +113,7 @@ async def test_silence_is_noticed_in_90_s_and_loses_nothing(
         rig.publish({"ts": rig.now - HOUR, "n": 0})
         await until(lambda: not pending(forwarder))
         relay.drop_answers, relay.drop_requests, before = True, not reads, relay.requested
-        rig.publish(*({"ts": rig.now - n, "n": n} for n in range(1, 200)))
+        rig.publish(*({"ts": rig.now - 200 + n, "n": n} for n in range(1, 200)))
         await until(lambda: relay.requested > before)
         mock_clock.rate = 0
         mock_clock.jump(90)
@@ -179,7 +179,7 @@ async def attempts_within(seconds, rig_for, settings, clock):
     rig, _ = rig_for(settings)
     upstream, rules = rig.gateway.config.upstreams["hq"]
     forwarder = rig.forwarder(patient := Patient(upstream, clock), rules)
-    rig.publish(*({"ts": rig.now - n, "n": n} for n in range(1000)))
+    rig.publish(*({"ts": rig.now - 1000 + n, "n": n} for n in range(1000)))
     async with rig.running(forwarder):
         await trio.sleep(seconds)
     assert pending(forwarder) == 1000

@@ -20,14 +20,14 @@ from waystation.config import receiver as receiver_config
 from waystation.config.files import ConfigFile
 from waystation.config.policies import Assignment, Policy
 from waystation.errors import LinkError, UserError
-from waystation.model import RETRACTED, Delivery, Twin
+from waystation.model import RETRACTED, Delivery, Device, Twin
 from waystation.receiver.loading import Loader, assign_all
 from waystation.store.receiver import Contact
 from waystation.store.tokens import Grant
 from waystation.timekeeping.correcting import Curation
 from waystation.times import DAY, HOUR
 from waystation.upstreams.interface import Pulse
-from waystation.wire.batches import Received
+from waystation.wire.batches import BatchDecoder, BatchEncoder, Received
 from waystation.wire.messages import ProtocolError
 
 VIEWS = "valid_records", "record_values", "positions", "deliveries", "gateways"
@@ -61,7 +61,7 @@ def load(loader, *records, devices=None):
 
 def beat(receiver, gateway, at, **facts):
     pulse = Pulse(at + 5, "system", 7, None, 0, 0, **{"interval": 60_000} | facts)
-    receiver.store.save_contact(gateway, Contact(pulse, at, connected=True))
+    receiver.store.save_contacts({gateway: Contact(pulse, at, connected=True)})
 
 
 def rows_of(receiver, view):
@@ -152,13 +152,18 @@ def test_what_postgresql_refuses_in_text_or_an_index_is_stored_all_the_same(
 
 
 def test_no_merge_leaves_a_record_that_cannot_be_read(shared):
+    def over_the_wire(record):
+        devices = {record.device: Device(record.device, "0" * 10, "probe")}
+        message = BatchEncoder("north").encode([record], devices, 1, START)
+        return replace(BatchDecoder("north").decode(message).records[0], device=record.device)
+
     first, repeats, far = (reading(1, n) for n in (0, 0, 1))
     repeats.deliveries = [Delivery("file", "import", START, count=2**62) for _ in range(2)]
     far.twins = (Twin(1, 1, times.LATEST + 1, 0),)
     load(connect(shared), first)
-    load(connect(shared, "ridge-2"), repeats)
+    load(connect(shared, "ridge-2"), over_the_wire(repeats))
     with pytest.raises(ProtocolError, match="out of range"):
-        load(connect(shared), far)
+        over_the_wire(far)
     assert shared.values() == [first.values]
 
 

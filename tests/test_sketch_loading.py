@@ -12,10 +12,12 @@ from tests.support.inline import COLLAR, NOW, InlineGateway, InlineReceiver, mes
 from waystation.config.receiver import token_digest
 from waystation.config.table import ConfigError, Table
 from waystation.receiver import satellite, unused
+from waystation.receiver.loading import Loader
 from waystation.store.tokens import Grant
 from waystation.times import DAY, HOUR, MINUTE, SECOND
 from waystation.transports.satellite.message import Message
 from waystation.upstreams.iridium.filling import Filler
+from waystation.wire.batches import Received
 from waystation.wire.sealing import Seal
 
 KEY = "k" * 32
@@ -207,3 +209,13 @@ def test_a_receivers_faults_name_the_fix(sky):
     sky.receiver.config.grants["gateway", "ridge-2"] = Grant("gateway", "ridge-2")
     with pytest.raises(ConfigError, match=r"gateways\.ridge-2 has no site"):
         sky.configure()
+
+
+def test_a_bundle_from_before_the_latest_sketch_still_names_its_device(gateway, sky):
+    gateway.take(fix())
+    sky.take(sky.sketch(gateway))
+    store, config = sky.receiver.store, sky.receiver.config
+    devices = {each.id: each for each in gateway.store.devices.all()}
+    older = Received(0, NOW, next(gateway.store.records.listing(None, False)), devices)
+    Loader(store, config, Grant("gateway", "ridge-1"), "north", gateway.store.id).load(older, NOW)
+    assert essence(sky.receiver) == essence(gateway)

@@ -33,13 +33,15 @@ def heard(receiver):
     return [(each["device"], each["values"]["n"]) for each in receiver.records()]
 
 
-def test_a_token_is_made_rotated_and_revoked_without_a_restart(site):
-    receiver = site.receiver(gateways=())
+def test_a_token_is_made_rotated_and_revoked_without_a_restart(site, database_url):
+    receiver = site.receiver(gateways=(), database=database_url)
     first = token(receiver, "new", "ridge-1", "--device", "pro*", "--site", "north")
     second = token(receiver.start(), "new", "ridge-1")
     listed = [json.loads(line) for line in token(receiver, "list").splitlines()]
     assert [(each["site"], each["devices"]) for each in listed] == [("north", ["pro*"])] * 2
-    assert first.strip().encode() not in b"".join(f.read_bytes() for f in site.folder.glob("*.db*"))
+    assert database_url or first.strip().encode() not in b"".join(
+        f.read_bytes() for f in site.folder.glob("*.db*")
+    )
 
     gateway = gateway_with(site, second).start("connected to")
     oldest = min(listed, key=lambda each: each["made_at"])
@@ -48,6 +50,7 @@ def test_a_token_is_made_rotated_and_revoked_without_a_restart(site):
     feed(gateway, "probe", 2)
     gateway.wait_until_delivered()
     assert [each["device"] for each in gateway.ask("set-aside", "hq")] == ["other"]
+    assert [each["kind"] for each in gateway.ask("attention")[0]] == ["set_aside"]
 
     token(receiver, "revoke", "ridge-1")
     feed(gateway, "probe", 3)

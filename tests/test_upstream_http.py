@@ -320,8 +320,8 @@ def test_a_daemon_repeats_a_key_after_a_crash_and_retracts_what_stops_being_vali
     server.script.append(reply(503, retry_after=3600))
     gateway.start("asks us to wait").kill()
     gateway.start().wait_until_delivered()
-    refused, accepted = (request.headers["Idempotency-Key"] for request in server.requests)
-    assert (refused, numbers(server)) == (accepted, [0, 1, 2])
+    refused, *accepted = (request.headers["Idempotency-Key"] for request in server.requests)
+    assert refused in accepted and numbers(server) == [0, 1, 2]
 
     curation = ["--device", "probe", "--shift", "+30000d", "--reason", "a slip", "--yes"]
     gateway.ask("curate", "--from", "2026-07-01", "--until", "2026-07-03", *curation)

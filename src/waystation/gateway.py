@@ -127,22 +127,25 @@ class Gateway:
         await trio.sleep_forever()
 
     async def _pulse(self, account: Account) -> Pulse:
-        def measure() -> tuple[tuple[int, int | None, int, int], int]:
-            store, outbox = self._store, account.outbox
-            faults = store.events.count_problems(), store.inbox.count_dropped()
-            return (*outbox.backlog(account.progress), *faults), outbox.count_set_aside()
-
-        counts, set_aside = await self._worker.run(measure)
+        store, outbox, progress = self._store, account.outbox, account.progress
         stamp = self._clock.stamp()
         states = {name: health.status.state for name, health in self._health.items()}
-        return Pulse(
-            stamp.at,
-            stamp.span.voucher,
-            *counts,
-            set_aside=set_aside,
-            disk_free_mb=shutil.disk_usage(self._config.data_dir).free // 10**6,
-            failing={name: state for name, state in states.items() if state in ("down", "crashed")},
-        )
+        failing = {name: state for name, state in states.items() if state in ("down", "crashed")}
+
+        def measure() -> Pulse:
+            return Pulse(
+                stamp.at,
+                stamp.span.voucher,
+                *outbox.backlog(progress),
+                store.events.count_problems(),
+                store.inbox.count_dropped(),
+                disk_free_mb=shutil.disk_usage(self._config.data_dir).free // 10**6,
+                failing=failing,
+                set_aside=outbox.count_set_aside(),
+                urgent_since=outbox.urgent_since(progress),
+            )
+
+        return await self._worker.run(measure)
 
     async def _answer(self, request: control.Request) -> object:
         intake = self._intake

@@ -4,9 +4,10 @@ from pathlib import Path
 import click
 
 from waystation import control, times
-from waystation.cli.common import config_option, gateway_store, json_option, load_gateway
+from waystation.cli.common import config_option, json_option, load_gateway
 from waystation.cli.output import print_fields, print_json
 from waystation.errors import UserError
+from waystation.store import opening
 from waystation.times import BEFORE_RELEASE, format_time
 from waystation.views.records import format_shift
 from waystation.writing import open_writer
@@ -45,7 +46,7 @@ def clock_command(path: Path, true_time: int | None, as_json: bool) -> None:
             true_time = times.now() + step
         with open_writer(config) as writer:
             writer.vouch(true_time)
-    with control.connect(config.store_path) as client, gateway_store(config) as store:
+    with control.connect(config.store_path) as client, opening.for_reading(config) as store:
         if client is None:
             stamp = store.clock(config.trust_system).stamp()
         else:

@@ -1,8 +1,7 @@
-"""The options that commands share, and getting from a config file to its store."""
+"""The options that commands share, and reading their config."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,9 +12,6 @@ from waystation.config.files import ConfigFile
 from waystation.config.gateway import GatewayConfig
 from waystation.config.receiver import ReceiverConfig
 from waystation.errors import UserError
-from waystation.store import database, opening, schema
-from waystation.store.gateway import GatewayStore
-from waystation.store.receiver import ReceiverStore
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -65,13 +61,8 @@ def load_gateway(path: Path, *, links: bool, profiles: bool = True) -> GatewayCo
     return gateway.load(file, links=links, profiles=profiles)
 
 
-@contextmanager
-def gateway_store(config: GatewayConfig) -> Iterator[GatewayStore]:
-    with database.reader(config.store_path, schema.GATEWAY) as connection:
-        yield GatewayStore(connection)
-
-
-@contextmanager
-def receiver_store(config: ReceiverConfig) -> Iterator[ReceiverStore]:
-    with opening.for_reading(config) as store:
-        yield store
+def load_receiver(path: Path, *, links: bool) -> ReceiverConfig:
+    file = ConfigFile(path)
+    if not file.is_receiver:
+        raise UserError(f"{path} is not a receiver's config: it needs [receiver], not [gateway].")
+    return receiver.load(file, links=links)

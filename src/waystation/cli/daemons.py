@@ -3,10 +3,7 @@ from pathlib import Path
 import click
 
 from waystation import logs
-from waystation.cli.common import config_option, load_gateway
-from waystation.config import receiver
-from waystation.config.files import ConfigFile
-from waystation.errors import UserError
+from waystation.cli.common import config_option, load_gateway, load_receiver
 
 
 @click.command("run")
@@ -29,10 +26,3 @@ def receive_command(path: Path) -> None:
     config = load_receiver(path, links=True)
     logs.set_up()
     server.run(config)
-
-
-def load_receiver(path: Path, *, links: bool) -> receiver.ReceiverConfig:
-    file = ConfigFile(path)
-    if not file.is_receiver:
-        raise UserError(f"{path} is not a receiver's config: it needs [receiver], not [gateway].")
-    return receiver.load(file, links=links)

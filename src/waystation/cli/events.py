@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
-from waystation.cli.common import config_option, gateway_store, json_option, load_gateway
+from waystation.cli.common import config_option, json_option, load_gateway
 from waystation.cli.output import print_json, print_table
+from waystation.store import opening
 from waystation.store.events import Event, Remark
 from waystation.store.gateway import GatewayStore
 from waystation.views.events import show_event
@@ -29,7 +30,7 @@ def events_command(
     Example:
       waystation events --problems --limit 20
     """
-    with gateway_store(load_gateway(path, links=False, profiles=False)) as store:
+    with opening.for_reading(load_gateway(path, links=False, profiles=False)) as store:
         events = _from_inbox(store) if inbox else store.events.newest_first(problems)
         views = (show_event(store, event) for event in islice(events, limit))
         if as_json:

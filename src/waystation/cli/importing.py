@@ -4,8 +4,7 @@ from typing import BinaryIO
 import click
 from msgspec.structs import asdict
 
-from waystation.cli.common import config_option, json_option, load_gateway
-from waystation.cli.daemons import load_receiver
+from waystation.cli.common import config_option, json_option, load_gateway, load_receiver
 from waystation.cli.output import (
     Progress,
     cell,

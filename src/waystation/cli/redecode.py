@@ -2,9 +2,10 @@ from pathlib import Path
 
 import click
 
-from waystation.cli.common import config_option, gateway_store, json_option, load_gateway
+from waystation.cli.common import config_option, json_option, load_gateway
 from waystation.cli.output import Progress, print_fields, print_json
 from waystation.intake.redecoding import Redecoding
+from waystation.store import opening
 from waystation.views.devices import find_device
 from waystation.writing import open_writer
 
@@ -25,7 +26,7 @@ def redecode_command(path: Path, device: str | None, as_json: bool) -> None:
     """
     config = load_gateway(path, links=True)
     with open_writer(config) as writer:
-        with gateway_store(config) as store:
+        with opening.for_reading(config) as store:
             chosen = None if device is None else find_device(store, device).id
             run = Redecoding(chosen, store.records.head(), store.events.last_id())
         with Progress("decoded again") as progress:

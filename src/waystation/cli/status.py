@@ -4,13 +4,12 @@ import click
 
 from waystation.cli.common import (
     config_option,
-    gateway_store,
     json_option,
     load_config,
-    receiver_store,
 )
 from waystation.cli.output import print_fields, print_json, print_table
 from waystation.config.gateway import GatewayConfig
+from waystation.store import opening
 from waystation.views.status import gateway_status, receiver_status
 
 _TABLES = {
@@ -27,10 +26,10 @@ def status_command(path: Path, as_json: bool) -> None:
     """Show what is stored, what waits for each upstream, and what is wrong."""
     config = load_config(path, links=False)
     if isinstance(config, GatewayConfig):
-        with gateway_store(config) as store:
+        with opening.for_reading(config) as store:
             view = gateway_status(config, store)
     else:
-        with receiver_store(config) as received:
+        with opening.for_reading(config) as received:
             view = receiver_status(config, received)
     if as_json:
         print_json([view])

@@ -6,8 +6,7 @@ import click
 from msgspec.structs import replace
 
 from waystation import control, times, values
-from waystation.cli.common import config_option, json_option
-from waystation.cli.daemons import load_receiver
+from waystation.cli.common import config_option, json_option, load_receiver
 from waystation.cli.output import cell, print_json, print_table
 from waystation.config.receiver import ReceiverConfig, token_digest
 from waystation.config.table import suggest

@@ -2,7 +2,8 @@
 
 from waystation.identity import default_uid, is_named
 from waystation.model import Device
-from waystation.store.receiver import Claimant, ReceiverStore
+from waystation.store.claims import Claimant
+from waystation.store.receiver import ReceiverStore
 
 
 def placeholder(uid: str) -> Device:

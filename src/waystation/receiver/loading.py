@@ -11,7 +11,7 @@ from waystation.config.receiver import ReceiverConfig
 from waystation.errors import LinkError
 from waystation.identity import Selection
 from waystation.model import Device, Record
-from waystation.receiver.claimants import identify
+from waystation.receiver.claimants import identify, is_undescribed
 from waystation.receiver.merger import Merger
 from waystation.store.claims import Claim, claim_key
 from waystation.store.receiver import ReceiverStore
@@ -22,7 +22,6 @@ from waystation.wire.messages import ProtocolError
 
 OUT_OF_DATE: Final = "this connection is out of date"
 _MAX_INTRODUCED: Final = 8192
-_MAX_COUNT: Final = 2**31  # so that a sum of counts can still be stored
 
 
 class Shipment(Struct):
@@ -133,8 +132,9 @@ class Loader:
                 if not self._is_own(device):
                     continue
                 known = store.claimant(self.sender, device.uid) if has_old_names else None
-                claimant = known or identify(store, self.sender, self._site, device)
-                ours = store.devices.get(claimant.device)
+                if known is None or is_undescribed(known, device.uid):
+                    known = identify(store, self.sender, self._site, device)
+                ours = store.devices.get(known.device)
                 store.corrections.assign(ours.id, _assignments(store, self._config, ours))
             own[number] = device.uid
         return own
@@ -148,9 +148,6 @@ class Loader:
                 copy.device = claimant.device
                 for delivery in copy.deliveries:
                     delivery.gateway, delivery.event = self._gateway, 0
-                    delivery.count = min(delivery.count, _MAX_COUNT)
-                if copy.twins or copy.curated_at:
-                    _check_times([copy.curated_at or 0, *(twin.time for twin in copy.twins)])
                 claim = self._store.new_claim(copy, claimant.id, batch)
                 claims[claim_key(claim)] = claim, copy
         return list(claims.values())
@@ -163,12 +160,6 @@ class Loader:
         known = self._store.claimant(self.sender, device.uid)
         strangers = (each for each in others if known is None or each.id != known.device)
         return all(each in self._own for each in (device, *strangers))
-
-
-def _check_times(moments: list[int]) -> None:
-    """Any other could not be stored against the key of a record that it is merged into."""
-    if min(moments) < times.EARLIEST or max(moments) > times.LATEST:
-        raise ProtocolError("a batch is malformed: a time is out of range")
 
 
 def assign_all(store: ReceiverStore, config: ReceiverConfig) -> None:

@@ -13,6 +13,7 @@ from waystation import control, curating, listening, service
 from waystation.config.files import ConfigFile
 from waystation.config.receiver import ReceiverConfig, load
 from waystation.errors import LinkError, UserError
+from waystation.receiver.bundles import load_batch
 from waystation.receiver.committing import Committer
 from waystation.receiver.connections import Connections
 from waystation.receiver.loading import assign_all
@@ -110,9 +111,11 @@ class Receiver:
             await trio.sleep(_WATCH_INTERVAL)
 
     async def _answer(self, request: control.Request) -> object:
-        number = None
-        if isinstance(request, control.Curate | control.Undo):
-            number = await self._worker.run(curating.carry_out, self._store, request)
+        result: object = None
+        if isinstance(request, control.LoadBundled):
+            result = await self._worker.run(load_batch, self._store, self._config, request)
+        elif isinstance(request, control.Curate | control.Undo):
+            result = await self._worker.run(curating.carry_out, self._store, request)
         elif isinstance(request, control.SaveTokens):
             await self._worker.run(self._store.save_tokens, request.tokens)
         elif isinstance(request, control.ReloadDevices):
@@ -122,4 +125,4 @@ class Receiver:
             self._config.policies = load(ConfigFile(path), links=False).policies
             await self._worker.run(assign_all, self._store, self._config)
         self._corrector.look_for_work()
-        return number
+        return result

@@ -88,12 +88,13 @@ class Outbox:
 
     def backlog(self, progress: Progress) -> tuple[int, int | None]:
         """At most how many changes wait, and when the first of them arrived."""
-        waiting = Spans()
-        for lane in _LANES:
-            waiting |= progress.done[lane].gaps(0, self._store.records.head())
-        sql = self._both("true", "key_time + ingest_offset") + " ORDER BY position LIMIT 1"
-        rows = (self._store.connection.execute(sql, self._bindings(*run)).get for run in waiting)
-        return waiting.size, next((row[1] for row in rows if row), None)
+        head, done = self._store.records.head(), progress.done
+        waiting = done[ORDINARY].gaps(0, head) | done[URGENT].gaps(0, head)
+        return waiting.size, self._first_arrival("true", waiting)
+
+    def urgent_since(self, progress: Progress) -> int | None:
+        waiting = progress.done[URGENT].gaps(0, self._store.records.head())
+        return self._first_arrival(_LANES[URGENT], waiting)
 
     def count_replayed(self, replay: Replay) -> int:
         return self._count(replay, Spans.run(0, replay.last))
@@ -121,6 +122,11 @@ class Outbox:
             connection.execute("INSERT OR REPLACE INTO upstreams VALUES (?, ?)", row)
             connection.executemany("DELETE FROM set_aside WHERE (upstream, record) = (?, ?)", taken)
             queries.in_bulk(connection, "INSERT OR REPLACE INTO set_aside VALUES {rows}", refused)
+
+    def _first_arrival(self, condition: str, spans: Spans) -> int | None:
+        sql = self._both(condition, "key_time + ingest_offset") + " ORDER BY position LIMIT 1"
+        rows = (self._store.connection.execute(sql, self._bindings(*run)).get for run in spans)
+        return next((row[1] for row in rows if row), None)
 
     def _count(self, lane: int | Replay, spans: Spans) -> int:
         sql = f"SELECT count(*) FROM ({self._both(self._condition(lane), 'NULL')})"

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from waystation.config.policies import Assignment
 from waystation.model import Record
 from waystation.store import queries
-from waystation.store.claims import Claimant as Claimant
 from waystation.store.claims import ClaimStore
 from waystation.store.tokens import Grant, Tokens
 from waystation.times import SECOND
@@ -79,9 +78,6 @@ class ReceiverStore(ClaimStore):
             wanted = [(gateway,) for gateway in gateways]
             rows = self._look_up("gateway, body", "contacts", "gateway = column1", wanted)
         return {gateway: _decode_contact(body) for gateway, body in sorted(rows) if body}
-
-    def save_contact(self, gateway: str, contact: Contact) -> None:
-        self.save_contacts({gateway: contact})
 
     def save_contacts(self, contacts: Mapping[str, Contact]) -> None:
         sql = """INSERT INTO contacts VALUES {rows}

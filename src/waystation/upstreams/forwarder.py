@@ -5,6 +5,7 @@ import math
 import sys
 from collections import deque
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Final, NoReturn, Protocol
 
 import trio
@@ -14,11 +15,10 @@ from waystation import metering
 from waystation.errors import LinkError
 from waystation.spans import Spans
 from waystation.store.gateway import GatewayStore
-from waystation.store.outbox import Refusal
-from waystation.store.progress import ORDINARY, Progress
+from waystation.store.outbox import Refusal, lane_of
+from waystation.store.progress import ORDINARY, URGENT, Progress
 from waystation.store.worker import Worker
 from waystation.supervisor import Health
-from waystation.times import SECOND
 from waystation.upstreams.account import Account
 from waystation.upstreams.budget import Rank
 from waystation.upstreams.gate import Gate, Verdict
@@ -26,12 +26,12 @@ from waystation.upstreams.holding import Hold
 from waystation.upstreams.interface import Answer, Link, Page, Pulse, Sender, Upstream
 from waystation.upstreams.pacing import LARGEST, Pace
 from waystation.upstreams.planning import Parcel, Planner, Room
+from waystation.upstreams.pulsing import Pulser
 from waystation.upstreams.rules import Rules
 
 log = logging.getLogger(__name__)
 
 MAX_RETURNED: Final = 64  # parcels that wait to be sent again, past which no new one is made
-_NOTABLE_BACKLOG: Final = 10 * SECOND
 # A page that is kept whole is halved all the same if it times out this often, unless it is small.
 _TIME_OUTS_TO_HALVE: Final = 3
 _SMALL_PAGE: Final = 4096
@@ -59,16 +59,15 @@ class Forwarder:
         self.gate = Gate(rules, self.account, clock)
         self.failing_since: float | None = None
         self._upstream, self._traits, self._sender = upstream, rules.traits, sender
-        self._worker, self._commits, self._pulse, self._clock = worker, commits, pulse, clock
+        self._worker, self._commits, self._clock = worker, commits, clock
         self._planner = Planner(store, self.account.outbox, rules)
         self._hold = Hold(store, rules.clock_wait)
-        self._pace = Pace(rules.traits.window)
+        self._pace = Pace(rules.traits.window, rules.traits.smallest_page)
         self._flying: deque[Parcel] = deque()
         self._returned = _kept_pages(self.account.progress)
         self._silence = trio.CancelScope()
         self._nudged = trio.CancelScope()
-        self._has_reported_backlog = False
-        self._drained = trio.Event()
+        self._pulser = Pulser(self.gate, partial(pulse, self.account))
 
     @property
     def progress(self) -> Progress:
@@ -120,27 +119,11 @@ class Forwarder:
         with trio.CancelScope() as self._silence:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._keep_listening, link, health)
-                await nursery.start(self._keep_pulsing, link)
+                await nursery.start(self._pulser.run, link)
                 await self._keep_sending(link)
                 nursery.cancel_scope.cancel()
             return
         raise LinkError(f"{self._upstream.address} does not acknowledge")
-
-    async def _keep_pulsing(self, link: Link, task_status: trio.TaskStatus[None]) -> None:
-        await self._send_pulse(link)
-        task_status.started()
-        while interval := self.gate.heartbeat:
-            with trio.move_on_after(interval / SECOND):
-                await self._drained.wait()
-            await self._send_pulse(link)
-
-    async def _send_pulse(self, link: Link) -> None:
-        if interval := self.gate.heartbeat:
-            pulse = await self._pulse(self.account)
-            pulse.interval = interval
-            self._has_reported_backlog = abs(pulse.backlog_age) > _NOTABLE_BACKLOG
-            self._drained = trio.Event()
-            await link.send_pulse(pulse)
 
     async def _keep_sending(self, link: Link) -> None:
         while True:
@@ -159,15 +142,11 @@ class Forwarder:
                     continue
                 if not self._flying and not self._returned:
                     self.failing_since = None
-                    self._report_drained(verdict)
+                    if not self._hold.is_on:
+                        self._pulser.note_drained(only_urgent=verdict.rank != Rank.BACKLOG)
             wait = min(verdict.holds_for, self._hold.ends_in, *filter(None, waits))
             with self._nudged, trio.move_on_after(wait):
                 await (commit.wait() if has_room else trio.sleep_forever())
-
-    def _report_drained(self, verdict: Verdict) -> None:
-        if self._has_reported_backlog and verdict.rank == Rank.BACKLOG:
-            self._has_reported_backlog = False
-            self._drained.set()
 
     async def _next_parcel(self, link: Link, verdict: Verdict, needs_urgent: bool) -> Parcel:
         """What was returned goes before new backlog, but after all else that is new."""
@@ -244,6 +223,8 @@ class Forwarder:
                 self._returned += self._halves(parcel)
             else:
                 self._settle(parcel, answer)
+            if lane_of(parcel.records[-1]) != URGENT and not self._hold.is_on:
+                self._pulser.note_drained(only_urgent=True)
             self._nudged.cancel()
 
     def _settle(self, parcel: Parcel, answer: Answer) -> None:

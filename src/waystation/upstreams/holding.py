@@ -19,6 +19,10 @@ class Hold:
         self._clock_wait = clock_wait / SECOND
         self._repairing_since: float | None = None
 
+    @property
+    def is_on(self) -> bool:
+        return self.ends_in < math.inf
+
     def last_place(self, stamp: Stamp, now: float) -> int:
         """That may be sent. It runs on the store's thread, and `now` is on trio's clock."""
         left, place = 0.0, None

@@ -35,10 +35,15 @@ class Pulse(Struct, omit_defaults=True):
     failing: Annotated[dict[str, Label], Meta(max_length=1000)] = field(default_factory=dict)
     interval: Natural = 0
     set_aside: Natural = 0
+    urgent_since: Moment | None = None  # like `backlog_since`, of events and changes of liveness
 
     @property
     def backlog_age(self) -> int:
         return self.time - (self.backlog_since or self.time)
+
+    @property
+    def urgent_age(self) -> int:
+        return self.time - (self.urgent_since or self.time)
 
 
 class UpstreamContext(Struct, frozen=True):
@@ -68,6 +73,7 @@ class Traits(Struct, frozen=True):
     keeps_pages: bool = False
     # It carries outlines of records in dear messages, which are filled however slow the link is.
     sketches: bool = False
+    smallest_page: int = 32  # roughly the stored bytes of records that travel in one packet
     heartbeat: int | None = None  # the default interval, or None if it has no place for ours
     answer_timeout: float = 60.0
 

@@ -98,7 +98,7 @@ def _estimate(their_time: int, asked_at: float) -> tuple[int, Voucher, int]:
 class NativeUpstream(Struct):
     endpoint: Endpoint
     token: str
-    traits: Traits = Traits(mirrors=True, revises=True, heartbeat=times.MINUTE)
+    traits: Traits = Traits(mirrors=True, revises=True, smallest_page=1024, heartbeat=times.MINUTE)
 
     @property
     def address(self) -> str:

@@ -6,21 +6,20 @@ from typing import Final
 
 # Sizes are weights: roughly the bytes that records take in the store.
 LARGEST: Final = 128 * 1024
-_SMALLEST: Final = 32
 _QUEUE: Final = 0.8  # the seconds that a page may wait behind others
 
 
 class Pace:
     """Aims for pages that are answered one round trip and a short queue after they are sent."""
 
-    def __init__(self, window: int) -> None:
-        self.size = _SMALLEST
+    def __init__(self, window: int, smallest: int) -> None:
+        self.size = self._smallest = smallest
         self._round_trip = math.inf
         self._latest = deque[int](maxlen=window)  # the sizes allowed to the latest full pages
 
     def answered(self, allowed: int, seconds: float, *, was_full: bool) -> None:
         # The smallest pages measure afresh, or a link that has become slower would stay at them.
-        is_probe = allowed == self.size == _SMALLEST
+        is_probe = allowed == self.size == self._smallest
         self._round_trip = seconds if is_probe else min(self._round_trip, seconds)
         factor = self._target() / max(seconds, 0.001)
         if was_full:
@@ -44,4 +43,4 @@ class Pace:
         return self._round_trip + max(_QUEUE, self._round_trip / 2)
 
     def _resize(self, size: float) -> None:
-        self.size = round(min(max(size, _SMALLEST), LARGEST))
+        self.size = round(min(max(size, self._smallest), LARGEST))

@@ -13,6 +13,7 @@ from waystation.model import Device
 from waystation.store import summaries
 from waystation.store.base import Store
 from waystation.store.gateway import GatewayStore
+from waystation.store.outbox import Outbox, saved_progress
 from waystation.store.receiver import ReceiverStore
 from waystation.store.summaries import Summary
 from waystation.timekeeping.correcting import EVIDENTLY_LIVE
@@ -55,6 +56,11 @@ class _Advisor:
                 if device:
                     command = self._command("redecode", "--device", device.name)
                 yield _item("undecodable", device, count, detail, command)
+            for name in config.upstream_names:
+                outbox = Outbox(store, name, saved_progress(store, name).mirrors)
+                if count := outbox.count_set_aside():
+                    detail = f"Upstream {name} refused these. Mend the cause, then retry."
+                    yield _item("set_aside", None, count, detail, self._command("set-aside", name))
         elif isinstance(store, ReceiverStore):
             for gateway, contact in store.contacts().items():
                 if not contact.is_live(times.now()):
@@ -63,6 +69,9 @@ class _Advisor:
                 if count := contact.pulse.undecodable:
                     detail = f"Gateway {gateway} keeps frames that it cannot decode. Run there:"
                     yield _item("undecodable", None, count, detail, "waystation attention")
+                if count := contact.pulse.set_aside:
+                    detail = f"Gateway {gateway} keeps records that we refused. Run there:"
+                    yield _item("set_aside", None, count, detail, "waystation set-aside")
 
     def about_its_clock(
         self, device: Device, records: list[Summary], sighting: Sighting | None

@@ -23,7 +23,7 @@ Config = GatewayConfig | ReceiverConfig
 
 DEFAULT_STALE_AFTER: Final = DAY
 _FAR_AHEAD: Final = 180 * DAY
-# A gateway's verdicts queue with its records, so behind an old backlog they are old too.
+# A gateway's verdicts come in order, so while old ones still wait, the latest here is old too.
 _TOLERABLE_BACKLOG: Final = 5 * MINUTE
 _RANKS: Final = get_args(Liveness)
 
@@ -78,7 +78,7 @@ def _as_gateways_say(store: ReceiverStore, changes: list[Record]) -> dict[int, S
     for (device, gateway), change in latest.items():
         contact, since, state = contacts.get(gateway), change.time or 0, change.values["liveness"]
         as_of = max(contact.heard_at, since) if contact else since
-        if not (contact and contact.is_live(now)) or contact.pulse.backlog_age > _TOLERABLE_BACKLOG:
+        if not (contact and contact.is_live(now)) or contact.pulse.urgent_age > _TOLERABLE_BACKLOG:
             state, since = "unknown", as_of
         sighting = Sighting(state if state in _RANKS else "unknown", since, as_of, None, None)
         best[device] = max(best.get(device, sighting), sighting, key=_aliveness)

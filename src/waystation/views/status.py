@@ -22,8 +22,7 @@ _PROBLEM_FIELDS: Final = ("event", "ingested_at", "source", "device", "problem")
 
 
 def gateway_status(config: GatewayConfig, store: GatewayStore) -> View:
-    with control.connect(config.store_path) as client:
-        live = client.ask(control.AskStatus(), control.LiveStatus) if client else None
+    live = control.live_status(config.store_path)
     actors = {name: _show_actor(actor) for name, actor in (live.actors if live else {}).items()}
     span = (live.stamp if live else store.clock(config.trust_system).stamp()).span
     upstreams = {}
@@ -58,13 +57,16 @@ def gateway_status(config: GatewayConfig, store: GatewayStore) -> View:
 
 
 def receiver_status(config: ReceiverConfig, store: ReceiverStore) -> View:
+    return {**_totals(store), "gateways": gateways_heard(config, store)}
+
+
+def gateways_heard(config: ReceiverConfig, store: ReceiverStore) -> View:
     heard = dict.fromkeys(config.gateway_ids) | store.last_heard()
     contacts = store.contacts()
-    gateways = {
+    return {
         name: {"collected_at": format_time(at), **_show_contact(contacts.get(name))}
         for name, at in heard.items()
     }
-    return {**_totals(store), "gateways": gateways}
 
 
 def _show_contact(contact: Contact | None) -> View:

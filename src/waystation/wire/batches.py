@@ -20,6 +20,7 @@ from waystation.wire.messages import Batch, DeviceEntry, Group, ProtocolError
 MAX_DICTIONARY: Final = 131_072
 MAX_VALUES_PER_BATCH: Final = 250_000
 
+_MAX_COUNT: Final = 2**31  # so that a sum of counts can still be stored
 _SMALL_MAP: Final = 8  # how msgpack begins a heartbeat, where a batch is an array
 _Fingerprint = Annotated[int, Meta(ge=0, lt=2**60)]
 _Flags = Annotated[int, Meta(ge=0, le=sum(FLAG_NAMES))]
@@ -159,6 +160,8 @@ class BatchDecoder:
         problems: list[str] = []
         for record in records:
             record.basis = None
+            for delivery in record.deliveries:
+                delivery.count = min(delivery.count, _MAX_COUNT)
             if shape.type == "liveness" and shape.names != ("liveness",):
                 problems.append("a change of liveness has other values")
             values.sift(record.values, problems)
@@ -180,6 +183,8 @@ def _is_hardware(sender: str) -> bool:
 
 def _has_sound_times(record: Record) -> bool:
     times = [record.key_time, record.time or 0, record.device_time or 0, record.uncurated or 0]
+    if record.twins or record.curated_at:
+        times += (record.curated_at or 0, *(twin.time for twin in record.twins))
     for delivery in record.deliveries:
         times += (delivery.ingested_at, delivery.path_time or 0, delivery.last_seen_at or 0)
     return min(times) >= EARLIEST and max(times) <= LATEST

@@ -24,7 +24,7 @@ from waystation.store.tokens import Grant
 from waystation.times import format_time, now
 from waystation.views import devices as device_views
 from waystation.views.records import View, show_records
-from waystation.views.status import receiver_status
+from waystation.views.status import gateways_heard
 from waystation.views.trace import trace
 
 P = TypeVar("P")
@@ -166,7 +166,7 @@ def state(reader: Reader, query: parameters.StateQuery) -> View:
 def gateways(reader: Reader, query: parameters.PageQuery) -> Page:
     walk = Walk[str](reader.store, str, "gateways")
     after = walk.resume(query.cursor) or ""
-    views = receiver_status(reader.config, reader.store)["gateways"]
+    views = gateways_heard(reader.config, reader.store)
     names = {name for name in views if name > after}
     if reader.is_limited:
         own = {each.id for each in reader.choose()}

@@ -129,8 +129,8 @@ class _MqttLink(Link):
             self._has_warned = True
             log.warning("%s: the broker refuses our status_topic", self._sender.upstream)
         self._facts = {name: getattr(pulse, name) for name in pulse.__struct_fields__}
-        self._facts["time"] = times.format_time(pulse.time)
-        self._facts["backlog_since"] = times.format_time(pulse.backlog_since)
+        for name in ("time", "backlog_since", "urgent_since"):
+            self._facts[name] = times.format_time(self._facts[name])
         self._facts["interval_ms"] = self._facts.pop("interval")
         self._pulse = self._status()
         await self._publisher.pulse(self._pulse)
