@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import shutil
 
 import pytest
 from hypothesis import given
@@ -78,6 +79,34 @@ def test_an_export_can_go_on_from_an_earlier_one(site):
         assert fault in waystation("export", "-c", gateway.config, *arguments).stderr
 
 
+def test_an_export_does_not_go_on_from_before_a_restore(site):
+    gateway, data = site.gateway(PROBE), site.folder / "ridge-1-data"
+    feed(gateway, range(2))
+    shutil.copytree(data, site.folder / "backup")
+    feed(gateway, range(2, 5))
+    first, _ = export(gateway, "first.wsb")
+    shutil.rmtree(data)
+    (site.folder / "backup").rename(data)
+    feed(gateway, range(10, 20))
+    done = waystation("export", "-c", gateway.config, site.folder, "--after", first)
+    assert done.returncode == 1 and "restored" in done.stderr
+
+
+def test_what_a_receiver_lacks_is_what_its_filters_pass_and_what_it_refused(site):
+    devices = PROBE + "[devices.refused]\n[devices.secret]\n"
+    gateway = site.gateway(devices + site.upstream() + 'devices = ["probe", "refused"]')
+    site.receiver(
+        '[gateways.ridge-1]\ntoken_file = "ridge-1.token"\ndevices = ["probe"]', ()
+    ).start()
+    feed(gateway, range(1))
+    feed(gateway, range(2), "refused")
+    gateway.start().wait_until_delivered()
+    gateway.stop()
+    feed(gateway, range(1, 5))
+    feed(gateway, range(8), "secret")
+    assert export(gateway, "stick.wsb", "--pending", "hq")[1] == 6
+
+
 def test_a_damaged_bundle_changes_nothing_unless_it_is_salvaged(site):
     gateway, receiver = site.gateway(PROBE), site.receiver()
     feed(gateway, range(3000), text="x" * 300)
@@ -116,7 +145,7 @@ def test_no_damage_goes_unseen(batches, seed):
     writer = bundles.Writer(file, Heading("ridge-1", "north", "store", START))
     for batch in batches:
         writer.add(batch)
-    writer.end(7)
+    writer.end(bundles.Ending(7, 7))
     data = file.getvalue()
     assert list(bundles.Reader(io.BytesIO(data)).batches()) == batches
     start = chance.randrange(len(data))

@@ -63,6 +63,9 @@ FAULTS = [
         (UP + TOKEN + f'url = "ws://127.0.0.1"\n{line}', f"upstreams.hq.{key}", fix)
         for line, key, fix in [
             ('daily_budget = "5 megs"', "daily_budget", '"500kB"'),
+            ('daily_budget = "1Mb"', "daily_budget", "in bytes"),
+            ("events_any_time = true", "windows", "Add it"),
+            ('clock_wait = "1h"', "clock_wait", "Remove it"),
             ('monthly_budget = "1kB"', "monthly_budget", '"20kB"'),
             ('windows = ["6-7"]', "windows", '"06:00-07:00"'),
             ('types = ["positions"]', "types", "Did you mean position?"),

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import random
 import socket
 import threading
 from contextlib import asynccontextmanager, suppress
@@ -18,6 +19,7 @@ from tests.support.relay import Relay
 from tests.support.targets import KINDS, server_of
 from waystation import times
 from waystation.times import DAY, HOUR
+from waystation.upstreams.budget import Rank
 
 DEVICES = "[devices.probe]\n[devices.banned]\n"
 
@@ -205,6 +207,20 @@ async def test_a_server_that_accepts_and_drops_is_tried_ever_more_slowly(
     assert min(waits[7:]) >= 45
     # An HTTP client tries once more, as servers close idle connections.
     assert len(attempts) <= len(accepted) <= 2 * len(attempts)
+
+
+async def test_a_budget_holds_when_the_records_change_their_kind(target, relay, rig_for):
+    rig, forwarder = rig_for(target.settings(relay.port) + 'daily_budget = "100kB"\n')
+    texts = (random.Random(n).randbytes(400).hex() for n in range(12))
+    rig.publish(*({"ts": rig.now - DAY + n, "log": text} for n, text in enumerate(texts)))
+    rig.publish(*({"ts": rig.now - HOUR + n, "n": n * n % 9973} for n in range(3000)))
+    async with rig.running(forwarder):
+        await until(
+            lambda: not pending(forwarder) or forwarder.gate.verdict(0).rank != Rank.BACKLOG
+        )
+        rig.publish({"ts": rig.now, "n": 1})
+        await until(lambda: 3013 in forwarder.progress.done[1])
+    assert 5000 < relay.requested + relay.answered < forwarder.account.meter.total < 100_000
 
 
 async def test_a_day_of_refused_credentials_stays_within_the_budget(

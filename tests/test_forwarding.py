@@ -1,6 +1,7 @@
 """The forwarding engine over simulated links, in virtual time."""
 
 import itertools
+import math
 import random
 
 import pytest
@@ -12,12 +13,13 @@ from tests.support import collar
 from tests.support.forwarding import Rig, Wire, pending
 from tests.support.inline import COLLAR, NOW, message
 from waystation import control, curating, supervisor
-from waystation.errors import BusyError
+from waystation.errors import BusyError, LinkError
 from waystation.model import INVALID, UNSYNCED_CLOCK, Delivery, Record
 from waystation.spans import Spans
 from waystation.store import progress
 from waystation.timekeeping.correcting import Curation
 from waystation.times import DAY, EARLIEST, HOUR, LATEST, MINUTE
+from waystation.upstreams import planning
 from waystation.upstreams.interface import Answer
 
 MIDNIGHT = NOW - NOW % DAY
@@ -296,6 +298,59 @@ async def test_a_flood_of_live_data_leaves_room_for_positions_and_events(rig, au
     assert wire.values() == [3, 2] and 50_000 < wire.bytes < 75_000
 
 
+@pytest.mark.parametrize("trouble", ["outage", "cuts"])
+async def test_a_bad_link_does_not_use_up_what_alarms_need(rig, autojump_clock, trouble):
+    wire, raised = Wire(heartbeat=MINUTE), {}
+    wire.cut_every = 60 if trouble == "cuts" else math.inf
+    async with rig.running(rig.forwarder(wire, 'daily_budget = "100kB"')):
+        for minute in range(1430):
+            wire.is_up = trouble == "cuts" or not 300 <= minute < 1140
+            rig.publish(fix(rig.now, -1))
+            if minute % 60 == 30 and wire.is_up:
+                raise_alarm(rig, minute)
+                raised[minute] = trio.current_time()
+            await trio.sleep(60)
+    delays = [at - raised[r.values["n"]] for at, r in wire.arrived if r.type == "event"]
+    assert len(delays) == len(raised) and max(delays) < 300 and wire.bytes <= 100_000
+
+
+async def test_a_full_disk_does_not_stop_a_budgeted_upstream(rig, autojump_clock):
+    def fail(*_):
+        raise LinkError("the disk is full")
+
+    rig.publish(*old(rig, 100))
+    forwarder = rig.forwarder(wire := Wire(keeps_pages=True), 'daily_budget = "200kB"')
+    forwarder.account.outbox.save = fail
+    async with rig.running(forwarder):
+        await trio.sleep(10)
+    assert len(wire.arrived) == 100
+
+
+async def test_many_newest_positions_go_once_each(rig, autojump_clock, monkeypatch):
+    for module, name, value in (progress, "MAX_RUNS", 60), (planning, "_RUNS_OUT_OF_TURN", 20):
+        monkeypatch.setattr(module, name, value)
+    for n in range(300):
+        rig.publish(fix(rig.now - DAY, n), *old(rig, 1, 1000 + n), device=f"tag-{n}")
+    async with rig.running(rig.forwarder(wire := Wire())):
+        await trio.sleep(60)
+    assert sorted(wire.values()) == [*range(300), *range(1000, 1300)]
+
+
+async def test_a_fault_at_the_end_of_a_window_does_not_start_the_standby(rig, autojump_clock):
+    wifi, cellular = Wire(), Wire()
+    hq = rig.forwarder(wifi, 'windows = ["00:00-00:30"]')
+    standby = rig.forwarder(cellular, 'standby_for = "hq"\nafter = "2h"', name="cellular")
+    standby.gate.primary = hq
+    async with rig.running(hq, standby):
+        await trio.sleep(1600)
+        wifi.is_up = False
+        rig.publish(*old(rig, 1))
+        await trio.sleep(24 * 3600 - 1600)
+        assert not cellular.attempts
+        await trio.sleep(3 * 3600)
+    assert cellular.values() == [0]
+
+
 async def test_an_unvouched_clock_does_not_renew_a_budget(gateway, monkeypatch, autojump_clock):
     wire = Wire()
     for boot, trusted in enumerate([True, False, False, True]):
@@ -348,6 +403,20 @@ async def test_no_sketch_is_spent_on_revising_what_went_over_ip(rig, autojump_cl
         curate(rig, -HOUR)
         await trio.sleep(3600)
     assert sky.values() == [2]
+
+
+async def test_a_revised_backlog_that_never_went_over_ip_is_sketched(rig, autojump_clock):
+    wifi, sky = Wire(mirrors=True), Wire(sketches=True)
+    hq, standby = rig.forwarder(wifi), rig.forwarder(sky, 'standby_for = "hq"', name="sky")
+    standby.gate.primary = hq
+    rig.publish(*(fix(rig.now - DAY + n, n) for n in range(500)))
+    curate(rig, -HOUR)
+    async with rig.running(hq, standby):
+        while len(wifi.arrived) < 20:
+            await trio.sleep(0.01)
+        wifi.is_up = False
+        await trio.sleep(3600)
+    assert sorted(wifi.values() + sky.values()) == list(range(500))
 
 
 @pytest.mark.parametrize("seed", range(12))

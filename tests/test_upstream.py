@@ -91,6 +91,27 @@ def test_a_receiver_or_a_gateway_restored_from_a_backup_loses_nothing(site):
     assert numbers_at(receiver) == [*range(10), *range(20, 25)]
 
 
+def test_a_receiver_is_refilled_though_its_backup_predates_the_gateways_restore(site):
+    def back_up(*names):
+        return {name: shutil.copy(site.folder / name, site.folder / "backup") for name in names}
+
+    (site.folder / "backup").mkdir()
+    receiver, gateway = site.receiver().start(), site.gateway(PROBE + site.upstream())
+    feed(gateway, range(3))
+    backups = back_up("ridge-1-data/waystation.db")
+    feed(gateway, range(3, 9))
+    for name, numbers in [("ridge-1-data/waystation.db", range(9, 12)), ("received.db", ())]:
+        gateway.start().wait_until_delivered()
+        gateway.stop()
+        receiver.stop()
+        backups = back_up("received.db") | backups if numbers else backups
+        shutil.copy(backups[name], site.folder / name)
+        feed(gateway, numbers)
+        receiver.start()
+    gateway.start("is refilled").wait_until_delivered()
+    assert numbers_at(receiver) == list(range(12))
+
+
 def test_tls_is_verified(site, certificates):
     receiver = site.receiver(f'cert_file = "{certificates}/server.pem"').start()
 

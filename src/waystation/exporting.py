@@ -3,30 +3,49 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec import Struct, field
+from msgspec.structs import replace
+
 from waystation import durable
+from waystation.model import digest
 from waystation.store.base import Store
 from waystation.store.outbox import Outbox
-from waystation.store.progress import Progress
-from waystation.upstreams.interface import Traits
+from waystation.store.progress import ORDINARY, URGENT, Progress, Replay
+from waystation.upstreams.native import TRAITS
 from waystation.upstreams.pacing import LARGEST
-from waystation.upstreams.planning import Planner, Room
+from waystation.upstreams.packing import Room
+from waystation.upstreams.planning import Planner
 from waystation.upstreams.rules import Rules
 from waystation.wire import bundles
 from waystation.wire.batches import BatchEncoder
+from waystation.wire.bundles import Ending
 from waystation.wire.messages import MAX_RECORDS, Heading
 
 
+class Choice(Struct):
+    upstream: str = ""  # whose refusals go in as well
+    rules: Rules = Rules(TRAITS)
+    left_out: Progress = field(default_factory=Progress)
+
+
+def ending_at(store: Store, through: int) -> Ending:
+    """Its mark tells this store from one that was restored, and has used the places again."""
+    newest = store.records.newest_through(through)
+    return Ending(through, digest(newest.id, newest.key) if newest else 0)
+
+
 def export(
-    store: Store,
-    heading: Heading,
-    left_out: Progress,
-    target: Path,
-    report: Callable[[int], None],
+    store: Store, heading: Heading, choice: Choice, target: Path, report: Callable[[int], None]
 ) -> int:
     """The number of records. `report` hears how many places are left."""
-    rules = Rules(Traits(mirrors=True, revises=True), in_order=True)
-    planner, count = Planner(store, Outbox(store, "", mirrors=True), rules), 0
-    done, is_last = Progress(done=left_out.done), False
+    outbox, rules = (
+        Outbox(store, choice.upstream, mirrors=True),
+        replace(choice.rules, in_order=True),
+    )
+    planner, count = Planner(store, outbox, rules), 0
+    done, is_last = Progress(done={n: choice.left_out.done[n] for n in (URGENT, ORDINARY)}), False
+    if outbox.count_set_aside():
+        done = done.replaying(Replay(None, store.records.head()))
     with durable.new_file(target) as file:
         writer = bundles.Writer(file, heading)
         while not is_last:
@@ -38,5 +57,5 @@ def export(
                 encoder = BatchEncoder(heading.site)
                 writer.add(encoder.encode(page.records, page.devices, 0, heading.made_at))
             report(store.records.head() - done.through)
-        writer.end(done.through)
+        writer.end(ending_at(store, done.through))
     return count

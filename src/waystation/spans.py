@@ -22,8 +22,9 @@ class Spans(Struct, frozen=True, array_like=True, gc=False):
     def __iter__(self) -> Iterator[tuple[int, int]]:
         return zip(self.edges[::2], self.edges[1::2], strict=True)
 
-    def __bool__(self) -> bool:
-        return bool(self.edges)
+    def __len__(self) -> int:
+        """Of runs."""
+        return len(self.edges) // 2
 
     def __contains__(self, place: int) -> bool:
         return bisect_left(self.edges, place) % 2 == 1
@@ -42,6 +43,9 @@ class Spans(Struct, frozen=True, array_like=True, gc=False):
     def unbroken(self) -> int:
         """The place up to which none is missing."""
         return self.edges[1] if self.edges and self.edges[0] == 0 else 0
+
+    def last(self, runs: int) -> "Spans":
+        return Spans(self.edges[max(len(self.edges) - 2 * runs, 0) :])
 
     def within(self, after: int, through: int) -> "Spans":
         return self._clip(after, through, inside=True)

@@ -64,7 +64,9 @@ class Rig:
 
     def forwarder(self, upstream, rules="", name="hq"):
         if isinstance(rules, str):
-            rules = read_rules(Table(tomllib.loads(rules)), upstream.traits, ["hq"], ["north"])
+            rules = read_rules(
+                Table(tomllib.loads(rules)), upstream.traits, {"hq": Table({})}, ["north"]
+            )
         store, keeper = self.gateway.store, Keeper(self.clock, trio.lowlevel.checkpoint)
         sender = Sender("ridge-1", "north", store.id, name, keeper, None)
         return Forwarder(upstream, rules, sender, store, InlineWorker(), self, self._pulse)
@@ -76,7 +78,7 @@ class Rig:
             for each in forwarders:
                 self.health[each.name] = Health(each.name)
                 nursery.start_soon(supervise, each.run, self.health[each.name], UPSTREAM_RETRY)
-                nursery.start_soon(each.account.keep_saving, Health("saving"))
+                nursery.start_soon(supervise, each.account.keep_saving, Health("saving"), 60)
             yield
             nursery.cancel_scope.cancel()
         assert all(health.status.state != "crashed" for health in self.health.values())
@@ -95,7 +97,7 @@ class Wire:
     address = "the wire"
 
     def __init__(self, records_per_second=1e6, round_trip=0.1, **traits):
-        self.traits = Traits(**{"revises": True} | traits)
+        self.traits = Traits(**{"revises": True, "compresses": True} | traits)
         self.rate, self.round_trip = records_per_second, round_trip
         self.is_up, self.cut_every = True, math.inf
         self.judge = lambda page: Answer()
@@ -133,7 +135,7 @@ class _WireLink(Link):
     async def send(self, page):
         wire = self._wire
         wire.pages.append(page)
-        wire.charge(300 + 100 * len(page.records))
+        wire.charge(300 + 35 * len(page.records))
         self._free_at = max(self._free_at, trio.current_time()) + len(page.records) / wire.rate
         self._unanswered.append((self._free_at + wire.round_trip, page))
         self._sent.set()

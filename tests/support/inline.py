@@ -26,7 +26,8 @@ from waystation.transport import Arrival
 from waystation.transports.heartbeat.formats import among_data
 from waystation.upstreams.interface import Traits
 from waystation.upstreams.pacing import LARGEST
-from waystation.upstreams.planning import Planner, Room
+from waystation.upstreams.packing import Room
+from waystation.upstreams.planning import Planner
 from waystation.upstreams.rules import Rules
 from waystation.views.records import listing
 from waystation.wire.batches import BatchDecoder, BatchEncoder

@@ -8,12 +8,14 @@ from waystation import control, times
 from waystation.cli.common import config_option, json_option, load_gateway
 from waystation.cli.output import Progress, print_fields, print_json
 from waystation.cli.resending import choose_upstream
+from waystation.config.gateway import GatewayConfig
 from waystation.errors import UserError, describe
-from waystation.exporting import export
+from waystation.exporting import Choice, ending_at, export
 from waystation.spans import Spans
-from waystation.store import opening, progress
+from waystation.store import opening
 from waystation.store.base import Store
 from waystation.store.outbox import saved_progress
+from waystation.upstreams.native import TRAITS
 from waystation.views.devices import present
 from waystation.wire import bundles
 from waystation.wire.messages import Heading, ProtocolError
@@ -44,20 +46,15 @@ def export_command(
     config = load_gateway(path, links=False, profiles=False)
     with opening.for_reading(config) as store, Progress("exported") as shown:
         heading = Heading(config.id, config.site, store.id, max(present(config, store), 0))
-        left_out = progress.Progress()
-        if pending is not None:
-            name, live = choose_upstream(config, pending), control.live_status(config.store_path)
-            left_out = (live and live.progress.get(name)) or saved_progress(store, name)
-            if not left_out.mirrors:
-                raise UserError(f"{pending} is not a receiver, so what it has says nothing of one.")
+        choice = Choice() if pending is None else _lacking(config, store, pending)
         if after is not None:
             earlier = Spans.run(0, _end_of(after, store))
-            left_out = left_out.covering([(lane, earlier) for lane in left_out.done])
+            choice.left_out = choice.left_out.covering([(n, earlier) for n in choice.left_out.done])
         try:
             target = target / _file_name(heading) if target.is_dir() else target
             if target.exists():
                 raise UserError(f"{target} exists. Name a new file, or a folder.")
-            count = export(store, heading, left_out, target, shown.left)
+            count = export(store, heading, choice, target, shown.left)
         except OSError as error:
             raise UserError(f"Cannot write {target}: {describe(error)}.") from None
     summary = {"file": str(target), "records": count, "bytes": target.stat().st_size}
@@ -65,6 +62,14 @@ def export_command(
         print_json([summary])
     else:
         print_fields(summary)
+
+
+def _lacking(config: GatewayConfig, store: Store, upstream: str) -> Choice:
+    name, live = choose_upstream(config, upstream), control.live_status(config.store_path)
+    if config.upstream_tables[name].text("type") != "waystation":
+        raise UserError(f"{name} is not a receiver, so what it has says nothing of one.")
+    progress = (live and live.progress.get(name)) or saved_progress(store, name)
+    return Choice(name, config.rules_of(name, TRAITS), progress)
 
 
 def _file_name(heading: Heading) -> str:
@@ -80,6 +85,8 @@ def _end_of(file: BinaryIO, store: Store) -> int:
             raise ProtocolError(damage)
     except ProtocolError as error:
         raise UserError(f"Cannot go on from {file.name}: {error}. Export without it.") from None
-    if reader.heading.store != store.id or reader.through > store.records.head():
-        raise UserError(f"{file.name} was not exported from this store. Export without --after.")
-    return reader.through
+    through = min(reader.ending.through, store.records.head())
+    if reader.heading.store != store.id or reader.ending != ending_at(store, through):
+        fault = "is not from this store, or the store was restored since"
+        raise UserError(f"{file.name} {fault}. Export without --after.")
+    return through

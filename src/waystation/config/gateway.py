@@ -15,7 +15,7 @@ from waystation.model import Device
 from waystation.profile import Profile
 from waystation.times import DAY
 from waystation.transport import DeviceInfo, Source, SourceContext
-from waystation.upstreams.interface import Upstream, UpstreamContext
+from waystation.upstreams.interface import Traits, Upstream, UpstreamContext
 from waystation.upstreams.rules import Rules, read_rules
 
 IMPORT_SOURCE: Final = "import"
@@ -36,12 +36,22 @@ class GatewayConfig(Struct):
     source_types: dict[str, str] = field(default_factory=dict)
     default_profiles: dict[str, Profile] = field(default_factory=dict)  # by source
     default_heartbeats: dict[str, int] = field(default_factory=dict)
-    upstream_names: list[str] = field(default_factory=list)
+    upstream_tables: dict[str, Table] = field(default_factory=dict)
     upstreams: dict[str, tuple[Upstream, Rules]] = field(default_factory=dict)
 
     @property
     def store_path(self) -> Path:
         return self.data_dir / "waystation.db"
+
+    @property
+    def upstream_names(self) -> list[str]:
+        return list(self.upstream_tables)
+
+    def rules_of(self, upstream: str, traits: Traits) -> Rules:
+        policies = [device.policy for device in self.devices.values()]
+        projects = {each.project for one in policies for each in one.assignments if each.project}
+        others = {name: each for name, each in self.upstream_tables.items() if name != upstream}
+        return read_rules(self.upstream_tables[upstream], traits, others, projects)
 
     def stale_after(self, device: Device) -> dict[str, int]:
         """The config's budgets, and the profile's where the config has none that applies."""
@@ -90,11 +100,10 @@ def load(file: ConfigFile, *, links: bool, profiles: bool = True) -> GatewayConf
         for table in sound_tables:
             with file.section():
                 table.finish(" It may need a profile or a source that is not set.")
-    upstreams = dict(file.tables("upstreams"))
-    config.upstream_names = list(upstreams)
-    for name, table in upstreams.items() if links else ():
+    config.upstream_tables = dict(file.tables("upstreams"))
+    for name, table in config.upstream_tables.items() if links else ():
         with file.section(table):
-            _read_upstream(table, name, upstreams, config)
+            _read_upstream(table, name, config)
     with file.section():
         file.root.finish()
     file.raise_faults()
@@ -157,15 +166,10 @@ def _read_source(table: Table, context: SourceContext, config: GatewayConfig) ->
         config.default_heartbeats[name] = interval
 
 
-def _read_upstream(
-    table: Table, name: str, tables: dict[str, Table], config: GatewayConfig
-) -> None:
+def _read_upstream(table: Table, name: str, config: GatewayConfig) -> None:
     build = plugins.load("upstreams", _type("upstreams", table))
     upstream: Upstream = build(table, UpstreamContext(config.id, name, config.sources))
-    policies = [device.policy for device in config.devices.values()]
-    projects = {each.project for policy in policies for each in policy.assignments if each.project}
-    primaries = [other for other, its in tables.items() if "standby_for" not in its]
-    config.upstreams[name] = upstream, read_rules(table, upstream.traits, primaries, projects)
+    config.upstreams[name] = upstream, config.rules_of(name, upstream.traits)
 
 
 def _read_own_profile(table: Table) -> Profile | None:

@@ -15,6 +15,7 @@ from waystation.times import DAY, format_duration, parse_duration, parse_moment
 T = TypeVar("T")
 
 _MAX_SECRET_BYTES = 4096
+_SIZE = re.compile(r"\s*(\d{1,12}(?:\.\d{1,6})?)\s*(?:([kmgt])(i?))?b\s*", re.IGNORECASE)
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 
 
@@ -90,6 +91,20 @@ class Table:
             limits = f"Use {format_duration(low)} to {format_duration(high)}."
             raise self.fault(key, f"{text!r} is out of range", limits)
         return value
+
+    def size(self, key: str, low: int) -> int | None:
+        """In bytes. A b in lower case after a capital would be bits."""
+        fix = 'Write it in bytes, like "500kB" or "1.5GiB".'
+        if (text := self._get(key, str, fix)) is None:
+            return None
+        if not (match := _SIZE.fullmatch(text)) or re.search("[KMG]i?b", text):
+            raise self.fault(key, f"{text!r} is not a size", fix)
+        number, prefix, binary = match.groups()
+        power = " kmgt".index((prefix or " ").lower())
+        size: int = round(float(number) * (1024 if binary else 1000) ** power)
+        if size < low:
+            raise self.fault(key, "is too small", f'Allow at least "{low // 1000}kB".')
+        return size
 
     def number(self, key: str) -> float | None:
         if type(self._data.get(key)) is int:

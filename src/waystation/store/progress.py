@@ -16,6 +16,7 @@ URGENT: Final = 0
 ORDINARY: Final = 1
 MAX_RUNS: Final = 4096
 MAX_REPLAYS: Final = 16
+_MAX_FORKS: Final = 16
 
 
 Stretches: TypeAlias = list[tuple[int, Spans]]  # each of one lane
@@ -40,6 +41,9 @@ class Progress(Struct, frozen=True):
     replays: dict[int, Replay] = {}  # by lane
     last_lane: int = ORDINARY
     pages: int = 0  # answered by the far side
+    # Each time that it had more pages than we knew of: that many, and how far we then were. Our
+    # store may have been restored, so up to then its places may not be ours.
+    forks: list[tuple[int, int]] = []
     delivered_at: int | None = None
     spent: dict[str, Spent] = {}  # bytes, by budget
     # The rank and stretches of each page that, if it is sent again, must be the same.
@@ -63,7 +67,7 @@ class Progress(Struct, frozen=True):
         """Past the bound, the smallest runs are forgotten, and so will be sent once more."""
         done = dict(self.done)
         for lane, spans in done.items():
-            if len(spans.edges) > 2 * MAX_RUNS:
+            if len(spans) > MAX_RUNS:
                 runs = sorted(list(spans)[1:-1], key=lambda run: run[1] - run[0])
                 done[lane] = spans - runs[: len(runs) - MAX_RUNS * 3 // 4]
         return replace(self, done=done)
@@ -71,6 +75,17 @@ class Progress(Struct, frozen=True):
     def rewound(self, through: int) -> "Progress":
         lanes = {lane: self.done[lane].within(0, through) for lane in (URGENT, ORDINARY)}
         return replace(self, done=self.done | lanes)
+
+    def in_step_with(self, pages: int, through: int) -> "Progress":
+        """With a far side that says what it holds."""
+        if pages < self.pages:
+            through = min([through, *(ours for count, ours in self.forks if count >= pages)])
+            forks = [(min(count, pages), ours) for count, ours in self.forks]
+            return replace(self.rewound(through), pages=pages, forks=forks)
+        forks = [*self.forks, (pages, self.through)]
+        if len(forks) > _MAX_FORKS:
+            forks[:2] = [(forks[1][0], min(forks[0][1], forks[1][1]))]
+        return replace(self, pages=pages, forks=forks)
 
     def replaying(self, replay: Replay) -> "Progress":
         if len(self.replays) >= MAX_REPLAYS:

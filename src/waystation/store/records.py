@@ -37,6 +37,9 @@ class Records:
     def by_id(self, number: int) -> Record:
         return self._select("WHERE id = ?", number)[0]
 
+    def newest_through(self, number: int) -> Record | None:
+        return next(iter(self._select("WHERE id <= ? ORDER BY id DESC LIMIT 1", number)), None)
+
     def by_ids(self, numbers: Sequence[int]) -> list[Record]:
         return self._look_up("id = column1", [(number,) for number in numbers])
 

@@ -80,7 +80,7 @@ class Account:
             is_short, self._prepaid = self._prepaid < cost, min(self._prepaid, ample)
             if is_short:
                 self._prepaid = ample
-                await self.save()
+                await self.try_saving()
 
     async def keep_saving(self, health: Health) -> NoReturn:
         while True:
@@ -96,6 +96,9 @@ class Account:
 
     async def keep(self, pages: list[tuple[int, Stretches]]) -> None:
         self.progress = replace(self.progress, kept=pages)
+        await self.try_saving()
+
+    async def try_saving(self) -> None:
         with suppress(LinkError):  # a full disk must not stop the draining that would relieve it
             await self.save()
 

@@ -73,10 +73,14 @@ class Budget:
         return min((self._available(each, rank) for each in self.limits), default=math.inf)
 
     def spacing(self, cost: int, share: float) -> float:
-        """The seconds between things of this cost that keep them within a share of every budget."""
-        periods = [(each, *each.period(self.spent[each.name].at)) for each in self.limits]
-        rates = (share * each.size * SECOND / (end - start) for each, start, end in periods)
-        return cost / min(rates, default=math.inf)
+        """The seconds between things of this cost that keep them to a share of every budget."""
+        return max((self._spacing(each, cost, share) for each in self.limits), default=0.0)
+
+    def _spacing(self, limit: Limit, cost: int, share: float) -> float:
+        spent = self.spent[limit.name]
+        start, end = limit.period(spent.at)
+        rate = min(limit.size / (end - start), max(limit.size - spent.count, 1) / (end - spent.at))
+        return min(cost / (share * rate), end - spent.at) / SECOND
 
     def _available(self, limit: Limit, rank: Rank) -> float:
         spent = self.spent[limit.name]

@@ -21,11 +21,12 @@ from waystation.store.worker import Worker
 from waystation.supervisor import Health
 from waystation.upstreams.account import Account
 from waystation.upstreams.budget import Rank
-from waystation.upstreams.gate import Gate, Verdict
+from waystation.upstreams.gate import PAGE_OVERHEAD, Gate, Verdict
 from waystation.upstreams.holding import Hold
 from waystation.upstreams.interface import Answer, Link, Page, Pulse, Sender, Upstream
 from waystation.upstreams.pacing import LARGEST, Pace
-from waystation.upstreams.planning import Parcel, Planner, Room
+from waystation.upstreams.packing import Parcel, Room
+from waystation.upstreams.planning import Planner
 from waystation.upstreams.pulsing import Pulser
 from waystation.upstreams.rules import Rules
 
@@ -58,6 +59,7 @@ class Forwarder:
         self.account = Account(self.name, rules, store, worker, clock)
         self.gate = Gate(rules, self.account, clock)
         self.failing_since: float | None = None
+        self._has_worked_lately = False  # since its schedule last closed it
         self._upstream, self._traits, self._sender = upstream, rules.traits, sender
         self._worker, self._commits, self._clock = worker, commits, clock
         self._planner = Planner(store, self.account.outbox, rules)
@@ -73,6 +75,7 @@ class Forwarder:
     def progress(self) -> Progress:
         if self.gate.primary is not None:
             self.account.follow(self.gate.primary.progress)
+        self.account.read_meter()
         return replace(self.account.progress, spent=self.account.budget.spent)
 
     async def replay(self, times: tuple[int, int] | None) -> int:
@@ -82,38 +85,52 @@ class Forwarder:
 
     async def run(self, health: Health) -> None:
         """Returns when the link may not be used for a while."""
-        while (verdict := self.gate.before_connecting()).rank is None:
-            health.resting(verdict.reason)
-            await trio.sleep(verdict.holds_for)
+        await self._wait_for_gate(health)
         meter = self.account.meter
         metering.current.set(meter if self.account.budget.limits else None)
-        await self.gate.connecting()
-        began, before = trio.current_time(), meter.total
+        await self.account.prepay(self.gate.handshake)
+        began, before, cost = trio.current_time(), meter.total, None
         self.failing_since = began if self.failing_since is None else self.failing_since
         try:
             async with self._upstream.connect(self._sender) as link:
-                self.gate.connected()
+                cost = self.gate.handshake = meter.total - before
                 health.up(f"connected to {self._upstream.address}")
                 await self._compare_holdings(link)
                 await self._converse(link, health)
         except Exception:
             silent_since = self._flying[0].sent_at if self._flying else trio.current_time()
             self.failing_since = silent_since if self.failing_since is None else self.failing_since
-            self.gate.failed(0 if health.has_worked else meter.total - before)
+            self.gate.attempted(cost if cost and health.has_worked else meter.total - before, began)
             raise
         finally:
             self._take_back()
         self.failing_since = None
 
+    async def _wait_for_gate(self, health: Health) -> None:
+        account = self.account
+        while True:
+            commit, is_rationed = self._commits.next_commit, bool(account.budget.limits)
+            look = partial(account.outbox.urgent_since, account.progress)
+            is_urgent = is_rationed and await self._worker.run(look) is not None
+            verdict = self.gate.before_connecting(is_urgent=is_urgent)
+            if verdict.rank is not None:
+                return
+            if verdict.is_by_schedule:  # a fault near a window's end is not to last until the next
+                self.failing_since = None if self._has_worked_lately else self.failing_since
+                self._has_worked_lately = False
+            health.resting(verdict.reason)
+            with trio.move_on_after(verdict.holds_for):
+                await (commit.wait() if is_rationed and not is_urgent else trio.sleep_forever())
+
     async def _compare_holdings(self, link: Link) -> None:
         progress, theirs = self.account.progress, link.holdings
-        if theirs is None or theirs.pages == progress.pages:
-            return
-        self.account.advance(replace(progress, pages=theirs.pages))
-        if theirs.pages < progress.pages:
-            log.warning("upstreams.%s: has lost some of what it had, and is refilled", self.name)
-            self.account.advance(self.account.progress.rewound(theirs.through))
-            await self.account.save()  # or after a crash its count could have caught up unseen
+        if theirs is not None and theirs.pages != progress.pages:
+            if theirs.pages < progress.pages:
+                log.warning(
+                    "upstreams.%s: has lost some of what it had, and is refilled", self.name
+                )
+            self.account.advance(progress.in_step_with(theirs.pages, theirs.through))
+            await self.account.try_saving()  # or after a crash its count could catch up unseen
 
     async def _converse(self, link: Link, health: Health) -> None:
         with trio.CancelScope() as self._silence:
@@ -128,7 +145,7 @@ class Forwarder:
     async def _keep_sending(self, link: Link) -> None:
         while True:
             self._nudged, commit = trio.CancelScope(), self._commits.next_commit
-            promised = sum(self.gate.cost(each.weight) for each in self._flying)
+            promised = sum(each.cost + PAGE_OVERHEAD for each in self._flying)
             verdict = self.gate.verdict(promised)
             if verdict.rank is None and not self._flying:
                 return
@@ -141,7 +158,7 @@ class Forwarder:
                 if not parcel.is_last:
                     continue
                 if not self._flying and not self._returned:
-                    self.failing_since = None
+                    self.failing_since, self._has_worked_lately = None, True
                     if not self._hold.is_on:
                         self._pulser.note_drained(only_urgent=verdict.rank != Rank.BACKLOG)
             wait = min(verdict.holds_for, self._hold.ends_in, *filter(None, waits))
@@ -157,7 +174,9 @@ class Forwarder:
         rank = verdict.rank or Rank.URGENT
         due = [each for each in self._returned if each.rank <= (0 if needs_urgent else rank)]
         size = LARGEST if self._traits.sketches else self._pace.size
-        room = Room(round(min(size, verdict.weight)), link.max_records, link.max_values)
+        # Half, as a page may have to be sent again.
+        room = Room(size, link.max_records, verdict.available / 2, link.max_values)
+        room.is_rationed = rank < Rank.BACKLOG or self._traits.sketches
         room.rank, room.needs_urgent = min(rank, Rank.LIVE) if due else rank, needs_urgent
         if self._traits.sketches and self.gate.primary is not None:
             room.known = self.gate.primary.progress
@@ -175,6 +194,9 @@ class Forwarder:
         self.account.advance(self.account.progress.covering(parcel.covers))
         again = await self._worker.run(self._planner.read_again, taken, due[-1])
         self._returned = [each for each in self._returned if each is not due[-1]]
+        if again.cost > verdict.available and len(again.records) > 1:
+            self._returned += again.halves(self.account.outbox.place)
+            return Parcel()
         return again
 
     def _covered(self, *parcels: Parcel) -> Progress:
@@ -184,7 +206,7 @@ class Forwarder:
         if not parcel.records:
             self.account.advance(self.account.progress.covering(parcel.covers))
             return
-        await self.account.prepay(promised + self.gate.cost(parcel.weight))
+        await self.account.prepay(promised + parcel.cost + PAGE_OVERHEAD)
         # Pages may overtake each other, and an older revision must never arrive last.
         ids = {record.id for record in parcel.records if record.changed}
         while ids and any(record.id in ids for each in self._flying for record in each.records):
@@ -212,15 +234,14 @@ class Forwarder:
             parcel, now = self._flying.popleft(), trio.current_time()
             timeout = self._traits.answer_timeout if self._flying else math.inf
             self._silence.deadline = now + timeout
-            self.gate.answered(parcel.weight)
-            self.failing_since = None
+            self.failing_since, self._has_worked_lately = None, True
             if answer.rejection is None:
                 self._pace.answered(parcel.allowed, now - parcel.sent_at, was_full=parcel.is_full)
                 health.worked()
             else:
                 self._pace.rejected(parcel.weight)
             if answer.rejection is not None and len(parcel.records) > 1:
-                self._returned += self._halves(parcel)
+                self._returned += parcel.halves(self.account.outbox.place)
             else:
                 self._settle(parcel, answer)
             if lane_of(parcel.records[-1]) != URGENT and not self._hold.is_on:
@@ -247,12 +268,6 @@ class Forwarder:
         progress = replace(progress, pages=progress.pages + 1, delivered_at=delivered_at)
         self.account.advance(progress, len(records), verdicts)
 
-    def _halves(self, parcel: Parcel) -> list[Parcel]:
-        """The newer comes last, as the last returned is the first sent."""
-        places = sorted(map(self.account.outbox.place, parcel.records))
-        middle = places[len(places) // 2 - 1]
-        return [parcel.part(0, middle), parcel.part(middle, sys.maxsize)]
-
     def _take_back(self) -> None:
         """Of pages that a failure left unanswered."""
         waited = trio.current_time() - self._flying[0].sent_at if self._flying else 0
@@ -263,7 +278,7 @@ class Forwarder:
             whole.time_outs = parcel.time_outs + (waited > _SLOW)
             is_large = parcel.weight > _SMALL_PAGE and len(parcel.records) > 1
             is_hopeless = is_large and whole.time_outs >= _TIME_OUTS_TO_HALVE
-            self._returned += self._halves(parcel) if is_hopeless else [whole]
+            self._returned += parcel.halves(self.account.outbox.place) if is_hopeless else [whole]
         self._flying.clear()
 
 

@@ -13,16 +13,16 @@ from waystation.upstreams.account import Account
 from waystation.upstreams.budget import Rank
 from waystation.upstreams.rules import Rules
 
+PAGE_OVERHEAD: Final = 1000  # bytes
 # Our clock can step and reserves shrink, so a verdict that rests on them is never held for longer.
 _LOOK_AGAIN: Final = 60.0
-_PAGE_OVERHEAD: Final = 1000
 _WORTH_SENDING: Final = 0.01  # of the smallest budget; less would go on headers
 _HEARTBEAT_SHARE: Final = 0.1
 _HEARTBEAT_COST: Final = 500
-_FAILURE_SHARE: Final = 0.25
-_FREE_FAILURES: Final = 2
 _FIRST_HANDSHAKE: Final = 8000
-_DECAY: Final = 0.75
+# Of a budget, for connecting: with an urgent record waiting, and without.
+_CONNECTING_SHARES: Final = {True: 0.75, False: 0.25}
+_FREE_ATTEMPTS: Final = 3
 
 
 class Primary(Protocol):
@@ -38,17 +38,16 @@ class Verdict(Struct):
     rank: Rank | None  # the least valuable that may go
     holds_for: float
     reason: str = ""
-    weight: float = math.inf  # that a page may have
+    available: float = math.inf  # bytes
+    is_by_schedule: bool = False  # it is closed whatever the state of the link
 
 
 class Gate:
     def __init__(self, rules: Rules, account: Account, clock: Clock) -> None:
         self.primary: Primary | None = None
         self._rules, self._account, self._clock = rules, account, clock
-        self._handshake = _FIRST_HANDSHAKE
-        self._failures, self._not_before = 0, -math.inf
-        # What pages have lately cost, beginning with a guess that suits the wordiest format.
-        self._bytes, self._weight, self._metered = 6400.0, 100.0, 0
+        self.handshake = _FIRST_HANDSHAKE
+        self._paid_off_at = dict.fromkeys(_CONNECTING_SHARES, -math.inf)
 
     @property
     def heartbeat(self) -> int | None:
@@ -56,14 +55,16 @@ class Gate:
         spacing = self._account.budget.spacing(_HEARTBEAT_COST, _HEARTBEAT_SHARE)
         return self._rules.heartbeat and max(self._rules.heartbeat, round(spacing) * SECOND)
 
-    def cost(self, weight: float) -> float:
-        """A guess at the bytes that pages of this weight take."""
-        return weight * max(self._bytes / self._weight, 1) + _PAGE_OVERHEAD
-
-    def before_connecting(self) -> Verdict:
-        if (wait := self._not_before - trio.current_time()) > 0:
-            return Verdict(None, wait, "waits to try again, as failures use up its budget")
-        return self.verdict(self._handshake)
+    def before_connecting(self, *, is_urgent: bool) -> Verdict:
+        verdict = self.verdict(self.handshake)
+        wait = self._paid_off_at[is_urgent] - trio.current_time()
+        if verdict.rank is None:
+            return verdict
+        if wait > 0:
+            return Verdict(None, wait, "waits to connect again, as that uses up its budget")
+        if self._account.budget.available(Rank.POSITIONS) < self.handshake and not is_urgent:
+            return Verdict(None, _LOOK_AGAIN, "keeps the rest of its budget for events")
+        return verdict
 
     def verdict(self, promised: float) -> Verdict:
         """`promised` are bytes that will be spent before another page is."""
@@ -79,37 +80,21 @@ class Gate:
         if rules.hours and (wait := rules.hours.opens_in(self._clock.stamp().at)):
             rank, holds_for = Rank.URGENT, min(wait, holds_for)
             if not rules.events_any_time:
-                return Verdict(None, holds_for, "waits for its next window")
+                return Verdict(None, holds_for, "waits for its next window", is_by_schedule=True)
         if not rules.limits:
             return Verdict(rank, holds_for)
         self._account.read_meter()
-        worth = max(min(each.size for each in rules.limits) * _WORTH_SENDING, 2 * _PAGE_OVERHEAD)
+        worth = max(min(each.size for each in rules.limits) * _WORTH_SENDING, 2 * PAGE_OVERHEAD)
         for each in sorted(Rank, reverse=True):
             available = budget.available(each) - promised
-            if each <= rank and available >= (2 * _PAGE_OVERHEAD if each == Rank.URGENT else worth):
-                # Half, as the next page may compress worse than the last.
-                weight = (available - _PAGE_OVERHEAD) / 2 / (self.cost(1) - _PAGE_OVERHEAD)
-                return Verdict(each, holds_for, weight=weight)
-        return Verdict(None, holds_for, "has used up its budget")
+            if each <= rank and available >= (2 * PAGE_OVERHEAD if each == Rank.URGENT else worth):
+                return Verdict(each, holds_for, available=available - PAGE_OVERHEAD)
+        return Verdict(None, holds_for, "has used up its budget", is_by_schedule=True)
 
-    async def connecting(self) -> None:
-        await self._account.prepay(self._handshake)
-        self._metered = self._account.meter.total
-
-    def connected(self) -> None:
-        self._handshake = self._take_reading()
-
-    def answered(self, weight: int) -> None:
-        self._failures = 0
-        self._bytes = self._bytes * _DECAY + self._take_reading()
-        self._weight = self._weight * _DECAY + weight
-
-    def failed(self, cost: int) -> None:
-        self._failures += 1
-        if self._failures > _FREE_FAILURES:
-            spacing = self._account.budget.spacing(cost, _FAILURE_SHARE)
-            self._not_before = trio.current_time() + spacing
-
-    def _take_reading(self) -> int:
-        before, self._metered = self._metered, self._account.meter.total
-        return self._metered - before
+    def attempted(self, cost: int, began: float) -> None:
+        """Connecting has cost this much. A few attempts in a row need not wait for it."""
+        self._account.read_meter()
+        for is_urgent, share in _CONNECTING_SHARES.items():
+            spacing = self._account.budget.spacing(cost, share)
+            earliest = began - _FREE_ATTEMPTS * spacing
+            self._paid_off_at[is_urgent] = max(self._paid_off_at[is_urgent], earliest) + spacing

@@ -59,7 +59,7 @@ class WebhookApi(posting.Api):
         encoding = table.choice("format", _ENCODERS) or "json"
         self._path = path
         self._encode = _ENCODERS[encoding]
-        self._gzip = table.flag("gzip")
+        self.gzips = table.flag("gzip")
         self._keys = _read_signing_keys(table)
         self._headers = {"Content-Type": f"application/{encoding}"}
         if table.text("token_file"):
@@ -75,7 +75,7 @@ class WebhookApi(posting.Api):
             headers["webhook-timestamp"] = str(seconds)
             headers["webhook-signature"] = sign(self._keys, message_id, seconds, body)
         request = Request(self._path, headers, body)
-        return posting.gzipped(request) if self._gzip else request
+        return posting.gzipped(request) if self.gzips else request
 
     def doubt(self, response: Response, page: Page) -> str | None:
         # The type alone proves nothing: many frameworks call a plain "ok" HTML.
@@ -103,5 +103,6 @@ def _read_signing_keys(table: Table) -> list[bytes]:
 
 def build(table: Table, context: UpstreamContext) -> posting.PostingUpstream:
     endpoint = posting.read_url(table)
-    traits = Traits(revises=True, window=posting.WINDOW, keeps_pages=True)
-    return posting.PostingUpstream(endpoint, WebhookApi(table, endpoint.resource), traits)
+    api = WebhookApi(table, endpoint.resource)
+    traits = Traits(revises=True, window=posting.WINDOW, keeps_pages=True, compresses=api.gzips)
+    return posting.PostingUpstream(endpoint, api, traits)

@@ -30,14 +30,14 @@ class InfluxApi(posting.Api):
         parameters = urlencode(query | {"precision": "ns"}, quote_via=quote)
         self._target = f"{base.rstrip('/').removesuffix(path)}{path}?{parameters}"
         self._place = "database and retention_policy" if is_v1 else "org and bucket"
-        self._gzip = table.flag("gzip", default=True)
+        self.gzips = table.flag("gzip", default=True)
         self._headers = {"Content-Type": "text/plain; charset=utf-8"}
         if authorization:
             self._headers["Authorization"] = authorization
 
     def request(self, page: Page, sender: Sender) -> Request:
         request = Request(self._target, self._headers, line_protocol.encode(page, sender.site))
-        return posting.gzipped(request) if self._gzip else request
+        return posting.gzipped(request) if self.gzips else request
 
     def doubt(self, response: Response, page: Page) -> str | None:
         if response.status != 204:
@@ -87,4 +87,6 @@ def _read_v2(table: Table) -> tuple[str, dict[str, str], str | None]:
 def build(table: Table, context: UpstreamContext) -> posting.PostingUpstream:
     endpoint = posting.read_url(table)
     api = InfluxApi(table, endpoint.resource)
-    return posting.PostingUpstream(endpoint, api, Traits(window=posting.WINDOW))
+    return posting.PostingUpstream(
+        endpoint, api, Traits(window=posting.WINDOW, compresses=api.gzips)
+    )

@@ -74,6 +74,7 @@ class Traits(Struct, frozen=True):
     # It carries outlines of records in dear messages, which are filled however slow the link is.
     sketches: bool = False
     smallest_page: int = 32  # roughly the stored bytes of records that travel in one packet
+    compresses: bool = False
     heartbeat: int | None = None  # the default interval, or None if it has no place for ours
     answer_timeout: float = 60.0
 

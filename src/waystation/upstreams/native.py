@@ -38,6 +38,9 @@ from waystation.wire.batches import BatchEncoder
 from waystation.wire.messages import POLICY_VIOLATION, Hello, ProtocolError, Reply, Welcome
 from waystation.wire.stream import WatchedStream
 
+TRAITS = Traits(
+    mirrors=True, revises=True, smallest_page=1024, compresses=True, heartbeat=times.MINUTE
+)
 _MAX_ANSWER_BYTES = 128 * 1024
 _MAX_UNANSWERED_PULSES = 100
 _Answer: Any = Natural | Reply
@@ -98,7 +101,7 @@ def _estimate(their_time: int, asked_at: float) -> tuple[int, Voucher, int]:
 class NativeUpstream(Struct):
     endpoint: Endpoint
     token: str
-    traits: Traits = Traits(mirrors=True, revises=True, smallest_page=1024, heartbeat=times.MINUTE)
+    traits: Traits = TRAITS
 
     @property
     def address(self) -> str:

@@ -1,7 +1,6 @@
 """The keys that every upstream has: what it gets, when, and at what cost."""
 
-import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Final
 
 from msgspec import Struct
@@ -18,7 +17,12 @@ from waystation.upstreams.interface import Traits
 _DEFAULT_CLOCK_WAIT: Final = 10 * MINUTE
 _DEFAULT_STANDBY_AFTER: Final = 30 * MINUTE
 _SMALLEST_BUDGET: Final = 20_000  # one TLS handshake takes a third of this
-_SIZE: Final = re.compile(r"\s*(\d{1,12}(?:\.\d{1,6})?)\s*(?:([kmg])(i?))?b\s*", re.IGNORECASE)
+_PARTNERS: Final = (
+    ("after", "standby_for", '"hq"'),
+    ("timezone", "windows", '["06:00-07:00"]'),
+    ("events_any_time", "windows", '["06:00-07:00"]'),
+    ("month_starts_on", "monthly_budget", '"20MB"'),
+)
 
 
 class Rules(Struct, frozen=True):
@@ -49,14 +53,20 @@ class Rules(Struct, frozen=True):
 
 
 def read_rules(
-    table: Table, traits: Traits, others: Collection[str], projects: Collection[str]
+    table: Table, traits: Traits, others: Mapping[str, Table], projects: Collection[str]
 ) -> Rules:
     """`others` are the other upstreams, and `projects` those that any device is assigned to."""
-    heartbeat = traits.heartbeat and (table.duration("heartbeat", SECOND, DAY) or traits.heartbeat)
+    for key, partner, example in _PARTNERS:
+        if key in table and partner not in table:
+            raise table.missing(partner, f"{example}, without which {key} means nothing")
+    for key, is_used in ("heartbeat", traits.heartbeat), ("clock_wait", not traits.revises):
+        if key in table and not is_used:
+            raise table.fault(key, "is not used by this type of upstream", "Remove it.")
+    heartbeat = table.duration("heartbeat", SECOND, DAY) or traits.heartbeat
     clock_wait = 0 if traits.revises else table.duration("clock_wait", 0, 7 * DAY)
     standby_for, after = table.choice("standby_for", others), table.duration("after", 0, 30 * DAY)
-    if after is not None and standby_for is None:
-        raise table.missing("standby_for", '"hq"')
+    if standby_for is not None and "standby_for" in others[standby_for]:
+        raise table.fault("standby_for", "names a standby", "Name the upstream that is used first.")
     hours = read_hours(table)
     types = _read_names(table, "types", traits.types) or traits.types
     return Rules(
@@ -66,7 +76,7 @@ def read_rules(
         _read_names(table, "projects", projects),
         _read_limits(table),
         hours,
-        hours is not None and table.flag("events_any_time"),
+        table.flag("events_any_time"),
         heartbeat,
         _DEFAULT_CLOCK_WAIT if clock_wait is None else clock_wait,
         standby_for,
@@ -85,21 +95,10 @@ def _read_names(table: Table, key: str, known: Collection[str]) -> frozenset[str
 
 
 def _read_limits(table: Table) -> tuple[Limit, ...]:
-    daily, monthly = _read_size(table, "daily_budget"), _read_size(table, "monthly_budget")
+    daily, monthly = (
+        table.size(f"{each}_budget", _SMALLEST_BUDGET) for each in ("daily", "monthly")
+    )
     limits = [] if daily is None else [Limit(daily)]
     if monthly is not None:
         limits.append(Limit(monthly, table.integer("month_starts_on", 1, 28) or 1))
     return tuple(limits)
-
-
-def _read_size(table: Table, key: str) -> int | None:
-    if (text := table.text(key)) is None:
-        return None
-    if not (match := _SIZE.fullmatch(text)):
-        raise table.fault(key, f"{text!r} is not a size", 'Write it like "500kB" or "1.5GiB".')
-    number, prefix, binary = match.groups()
-    power = " kmg".index((prefix or " ").lower())
-    size: int = round(float(number) * (1024 if binary else 1000) ** power)
-    if size < _SMALLEST_BUDGET:
-        raise table.fault(key, "is too small to connect with", 'Allow at least "20kB".')
-    return size

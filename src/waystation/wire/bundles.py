@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from typing import BinaryIO, Final
 
+from msgspec import Struct
+
 from waystation.packing import Natural
 from waystation.wire import messages
 from waystation.wire.messages import MAX_MESSAGE_BYTES, Heading, ProtocolError
@@ -11,6 +13,11 @@ from waystation.wire.messages import MAX_MESSAGE_BYTES, Heading, ProtocolError
 MAGIC: Final = b"waystation bundle 1\n"
 _CHECKSUM: Final = 16
 _LENGTH: Final = 4
+
+
+class Ending(Struct, array_like=True):
+    through: Natural
+    mark: Natural
 
 
 class Writer:
@@ -23,16 +30,16 @@ class Writer:
     def add(self, part: bytes) -> None:
         self._file.write(len(part).to_bytes(_LENGTH) + part + self._checker.next(part))
 
-    def end(self, through: int) -> None:
+    def end(self, ending: Ending) -> None:
         self.add(b"")
-        self.add(messages.encode(through))
+        self.add(messages.encode(ending))
 
 
 class Reader:
     """Raises `ProtocolError`, which says what is wrong with the file."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self.through = 0  # known once all batches are read
+        self.ending = Ending(0, 0)  # known once all batches are read
         self._file = file
         self._checker = _Checker()
         if (magic := file.read(len(MAGIC))) != MAGIC:
@@ -44,7 +51,7 @@ class Reader:
         """None stands for a damaged one."""
         while (part := self._part()) != b"":
             yield part
-        self.through = messages.decode(self._sound_part(), Natural)
+        self.ending = messages.decode(self._sound_part(), Ending)
         if self._file.read(1):
             raise ProtocolError("something follows its end")
 

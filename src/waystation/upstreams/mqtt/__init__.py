@@ -115,7 +115,8 @@ class _MqttLink(Link):
             raise LinkError(f"{self._upstream.address} cannot take messages now (code {code:#x})")
         # A refusal is the record's own only if the broker takes something from us after it.
         doubtful = frozenset(takewhile(codes.__contains__, (each.id for each in reversed(records))))
-        if doubtful and await self._publisher.probe(self._status()):
+        has_own_topic = all(record.type == "liveness" for record in records)
+        if doubtful and (has_own_topic or await self._publisher.probe(self._status())):
             doubtful = frozenset()
         if len(doubtful) == len(records):
             fault = "refuses all that we publish: check its access list"
