@@ -100,7 +100,8 @@ def test_every_command_prints_what_it_does_on_sqlite(
         commands += [["trace", key] for key in keys]
         results = [CliRunner().invoke(main, [*words, "-c", config.config]) for words in commands]
         assert [result.output for result in results if result.exit_code or not result.output] == []
-        outputs.append([re.sub(r'"store_bytes":[1-9]\d+', "", each.output) for each in results])
+        differs = r'"store_bytes":[1-9]\d+|^Reloaded.*'
+        outputs.append([re.sub(differs, "", each.output) for each in results])
     assert outputs[0] == outputs[1]
 
 
@@ -244,6 +245,12 @@ def test_receivers_that_start_together_make_one_store_and_leave_a_newer_one(tmp_
         ("postgresql://me:hunter2%@db/w", "Write it like"),
         ("postgresql://me:hunter2", "Write it like"),
         ("mysql://me:hunter2@db/w", "Write it like"),
+        ("postgresql:/me:hunter2@db/w", "Write it like"),
+        ("postgresql//db/hunter2", "Write it like"),
+        ("host=db dbname=w password=hunter2", "Write it like"),
+        ("me:hunter2@db/w", "Write it like"),
+        ("postgresql://127.0.0.1:99999/w", "bad port"),
+        ("postgresql://127.0.0.1/w?port=0", "bad port"),
         ("postgresql://db/w?sslmode=require", "allow_plaintext"),
     ],
 )
@@ -251,6 +258,29 @@ def test_a_bad_url_is_refused_without_quoting_it(site, url, fix):
     with pytest.raises(UserError, match=f"receiver.database: .*{fix}") as fault:
         receiver_config.load(ConfigFile(site.receiver(database=url).config), links=True)
     assert "hunter2" not in str(fault.value)
+
+
+def test_a_path_may_look_like_an_address(site):
+    path = site.receiver(database="./hq@north/a=b.db").config
+    assert receiver_config.load(ConfigFile(path), links=True).store_path.name == "a=b.db"
+
+
+@pytest.mark.parametrize(
+    ("api", "kind", "source", "fault"),
+    [
+        ("localhost:{own}", "directip", "127.0.0.1:2", "api.listen: .* of receiver.listen"),
+        ("127.0.0.1:1", "directip", "0.0.0.0:{own}", "sky.listen: .* of receiver.listen"),
+        ("127.0.0.1:1", "rock7", "127.0.0.1:1", "sky.listen: .* of api.listen"),
+        ("127.0.0.1:1", "cloudloop", "127.0.0.1:1", "sky.listen: .* of api.listen"),
+        ("127.0.0.2:{own}", "directip", "[::]:{own}", None),
+    ],
+)
+def test_two_listeners_on_one_port_are_refused(site, api, kind, source, fault):
+    settings = f"""[api]\nlisten = "{api}"
+        [gateways.a]\nsite = "north"\nimei = "300000000000009"
+        [sources.sky]\ntype = "{kind}"\nlisten = "{source}"\nallow_from = ["192.0.2.7"]"""
+    done = waystation("check", "-c", site.receiver(settings.format(own=site.port)).config)
+    assert re.search(fault, done.stderr) if fault else done.returncode == 0, done.stderr
 
 
 def test_tls_is_verified_beyond_loopback(site):

@@ -61,6 +61,14 @@ def test_the_views_say_what_the_records_do_on_both_databases(filled):
         assert sorted(ours, key=lambda r: str(r[:11])) == sorted(theirs, key=lambda r: str(r[:11]))
 
 
+def test_whole_numbers_divide_alike_on_both_databases(filled):
+    for each in filled:
+        ask = each.store.connection.execute
+        assert ask("SELECT lon / 2, alt / 4 FROM positions").fetchall() == [(15.5, 0.5)]
+        assert ask("SELECT number / 2 FROM record_values WHERE name = 'wet'").get == 0.5
+        assert ask("SELECT number / 2 FROM record_values WHERE number = 2999").get == 1499.5
+
+
 def test_the_documented_queries_work_for_the_documented_role_and_use_the_index(filled, postgres):
     role, *panels, for_sqlite = DOCUMENTED
     postgres.sql(f"{role} ANALYZE")

@@ -17,24 +17,31 @@ from waystation.writing import open_writer
 def reload_command(path: Path) -> None:
     """Apply changes to the devices in a config, whether or not its daemon is running.
 
-    That covers names, profiles and assignments. Records follow in the background, which `status`
-    shows. Sources, upstreams and heartbeat intervals need a restart.
+    That covers names, profiles and assignments and, at a receiver on SQLite, limits and token
+    files. Records follow in the background, which `status` shows. All else needs a restart.
     """
     config = load_config(path, links=False, profiles=True)
     if isinstance(config, GatewayConfig):
         with open_writer(config):
             pass
+        click.echo("Reloaded.")
     else:
-        _reload_receiver(config)
-    click.echo("Reloaded.")
+        click.echo(_reload_receiver(config))
 
 
-def _reload_receiver(config: ReceiverConfig) -> None:
+def _reload_receiver(config: ReceiverConfig) -> str:
+    """Returns what to tell the user."""
     with control.connect(config.store_path) as client:
         if client is not None:
             client.ask(control.ReloadDevices(str(config.path)), type(None))
-            return
+            return "Reloaded devices, limits and token files. Any other change needs a restart."
     with opening.for_writing(config) as store:
         assign_all(store, config)
         while take_step(store, config.time_rules):
             pass
+    if config.database is None:
+        return "Reloaded."
+    return (
+        "Reloaded assignments only. Running receivers keep their old limits, token files "
+        "and other settings until each is restarted."
+    )

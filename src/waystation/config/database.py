@@ -1,13 +1,16 @@
 """A receiver's PostgreSQL database, as its config names it."""
 
 import os
+import re
 from typing import Final
 
 from waystation import plugins
 from waystation.config.network import Endpoint
 from waystation.config.table import Table
 
-_EXAMPLE: Final = 'Write it like "postgresql://waystation@127.0.0.1/waystation", or name a file.'
+_EXAMPLE: Final = (
+    'Write it like "postgresql://waystation@127.0.0.1/waystation", or name a file: "./received.db".'
+)
 
 
 class Postgres:
@@ -20,6 +23,12 @@ class Postgres:
         user, host, port, name = map(self.options.get, ("user", "host", "port", "dbname"))
         server = f"{f'{user}@' if user else ''}{host or ''}{f':{port}' if port else ''}"
         return f"postgresql://{server}/{name or ''}"
+
+
+def is_address(text: str) -> bool:
+    """Whether it is meant for a server, however mistyped, and so must not become a file's name."""
+    is_path = text.startswith(("/", "./", "../"))
+    return "://" in text or (not is_path and re.search("[:=@]|//", text) is not None)
 
 
 def read_postgres(table: Table, url: str) -> Postgres:
@@ -39,7 +48,7 @@ def read_postgres(table: Table, url: str) -> Postgres:
     if "password" in options or "sslpassword" in options or is_garbled:
         fix = "Take it out, and name a file that holds it in password_file."
         raise table.fault("database", "holds a password", fix)
-    if not all(port.isdigit() for port in options.get("port", "").split(",") if port):
+    if not all(_is_port(port) for port in options.get("port", "").split(",") if port):
         raise table.fault("database", "has a bad port", _EXAMPLE)
     if not _is_local(options):
         mode = options.setdefault("sslmode", "verify-full")
@@ -49,6 +58,10 @@ def read_postgres(table: Table, url: str) -> Postgres:
     if password := table.secret("password_file"):
         options["password"] = password
     return Postgres(options)
+
+
+def _is_port(text: str) -> bool:
+    return re.fullmatch("[0-9]{1,5}", text) is not None and 0 < int(text) < 2**16
 
 
 def _is_local(options: dict[str, str]) -> bool:

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Final, Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from waystation import identity
 from waystation.config import network
-from waystation.config.database import Postgres, read_postgres
+from waystation.config.database import Postgres, is_address, read_postgres
 from waystation.config.files import ConfigFile, read_name
 from waystation.config.network import Endpoint
 from waystation.config.policies import (
@@ -35,6 +36,7 @@ class ReceiverConfig(Struct):
     listen: Endpoint = Endpoint("127.0.0.1", DEFAULT_PORT, None)
     grants: dict[tuple[str, str], Grant] = field(default_factory=dict)  # by role and name
     tokens: dict[str, Grant] = field(default_factory=dict)  # by digest
+    unread_tokens: dict[tuple[str, str], Table] = field(default_factory=dict)  # by role and name
     gateways_by_imei: dict[str, str] = field(default_factory=dict)  # as a sender: "imei:..."
     services: dict[str, Service] = field(default_factory=dict)
     time_rules: TimeRules = field(default_factory=TimeRules)
@@ -44,6 +46,17 @@ class ReceiverConfig(Struct):
     @property
     def gateway_ids(self) -> list[str]:
         return [name for role, name in self.grants if role == "gateway"]
+
+    def read_token(self, role: str, name: str) -> None:
+        """Add the one in its `token_file` to `tokens`, if it has one that is still unread."""
+        if (table := self.unread_tokens.get((role, name))) is None:
+            return
+        grant = replace(self.grants[role, name], from_config=True)
+        owner = self.tokens.setdefault(token_digest(network.read_token(table).encode()), grant)
+        if owner != grant:
+            fault = f"holds the same token as that of {owner.role}s.{owner.name}"
+            raise table.fault("token_file", fault, "Give each its own.")
+        del self.unread_tokens[role, name]
 
     def policy(self, device: Device) -> Policy:
         policies = self.policies
@@ -55,8 +68,8 @@ class ReceiverConfig(Struct):
         return self.policy(device).stale_after
 
 
-def load(file: ConfigFile, *, links: bool) -> ReceiverConfig:
-    """Without `links`, the listener and the tokens are left unread."""
+def load(file: ConfigFile, *, links: bool, tokens: bool = False) -> ReceiverConfig:
+    """Without `links` the listeners are left unread and, unless asked for, the tokens too."""
     config = ReceiverConfig(file.path.absolute(), Path())
     with file.section():
         table = file.root.table("receiver")
@@ -69,7 +82,9 @@ def load(file: ConfigFile, *, links: bool) -> ReceiverConfig:
     for role in ("gateway", "reader"):
         for name, table in file.tables(f"{role}s"):
             with file.section(table):
-                _read_grant(table, role, name, config, links)
+                _read_grant(table, role, name, config)
+                if links or tokens:
+                    config.read_token(role, name)
     with file.section():
         _read_services(file, config, links)
     with file.section():
@@ -92,7 +107,7 @@ def token_digest(token: bytes) -> str:
 
 
 def _read_grant(
-    table: Table, role: Literal["gateway", "reader"], name: str, config: ReceiverConfig, links: bool
+    table: Table, role: Literal["gateway", "reader"], name: str, config: ReceiverConfig
 ) -> None:
     selection = read_selection(table)
     grant = Grant(role, name, read_name(table, "site"), selection.patterns if selection else None)
@@ -103,31 +118,41 @@ def _read_grant(
             raise table.fault("imei", "is not 15 digits, or is another gateway's", "Correct it.")
     # A table that says something else may be for a token that `waystation token` has made.
     has_other_use = grant.site or grant.devices or "imei" in table
-    if (table.text("token_file") or not has_other_use) and links:
-        owner = config.tokens.setdefault(token_digest(network.read_token(table).encode()), grant)
-        if owner != grant:
-            fault = f"holds the same token as that of {owner.role}s.{owner.name}"
-            raise table.fault("token_file", fault, "Give each its own.")
+    if table.text("token_file") or not has_other_use:
+        config.unread_tokens[role, name] = table
 
 
 def _read_services(file: ConfigFile, config: ReceiverConfig, links: bool) -> None:
     """Each is imported only if it is configured."""
-    api = file.root.table("api")
+    api, taken = file.root.table("api"), {"receiver": config.listen}
     if links and "api" in file.root:
         from waystation.receiver.api import service
 
         with file.section(api):
             config.services["api"] = service.build(api)
+            _take_port(api, "api", network.read_address(api, service.DEFAULT_PORT), taken)
     for name, table in file.tables("sources"):
         if links:
             from waystation.receiver import satellite
 
             with file.section(table):
-                config.services[f"sources.{name}"] = satellite.build(table, name, config)
+                downlink = config.services[f"sources.{name}"] = satellite.build(table, name, config)
+                _take_port(table, f"sources.{name}", downlink.listen, taken)
+
+
+def _take_port(table: Table, name: str, listen: Endpoint, taken: dict[str, Endpoint]) -> None:
+    for owner, other in taken.items():
+        hosts = {each.host.replace("localhost", "127.0.0.1") for each in (listen, other)}
+        is_one_family = len({":" in host for host in hosts}) == 1
+        overlaps = len(hosts) == 1 or (is_one_family and hosts & {"0.0.0.0", "::"})
+        if listen.port == other.port and overlaps:
+            fault = f"port {listen.port} is also that of {owner}.listen"
+            raise table.fault("listen", fault, "Give each its own.")
+    taken[name] = listen
 
 
 def _read_database(table: Table, config: ReceiverConfig) -> None:
-    if "://" in (text := table.text("database") or ""):
+    if is_address(text := table.text("database") or ""):
         config.store_path, config.database = NO_FILE, read_postgres(table, text.strip())
     else:
         config.store_path = table.path("database") or table.folder / "received.db"

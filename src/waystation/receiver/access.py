@@ -10,7 +10,7 @@ from waystation.store.tokens import Grant
 def admit(store: ReceiverStore, config: ReceiverConfig, role: str, digest: str) -> Grant | None:
     """What the token with this digest allows, if anything."""
     stored, configured = store.tokens.get(digest), config.tokens.get(digest)
-    grant = configured or stored
+    grant = configured or (None if stored is None or stored.from_config else stored)
     if grant is None or grant.role != role or (stored and stored.revoked_at is not None):
         return None
     return with_limits(config, grant)
@@ -24,15 +24,12 @@ def with_limits(config: ReceiverConfig, grant: Grant) -> Grant:
 
 def admit_gateway(store: ReceiverStore, config: ReceiverConfig, name: str) -> Grant | None:
     """For paths that carry no token. Of several tokens, the newest counts."""
-    tokens = tokens_of(store, config, "gateway", name)
-    if not tokens:
+    stored = store.tokens.named("gateway", name)
+    made = [each for each in stored.values() if not each.from_config and each.revoked_at is None]
+    if made:
+        return with_limits(config, max(made, key=lambda grant: grant.made_at or 0))
+    if all(each.revoked_at is None for each in stored.values()):
         return config.grants.get(("gateway", name))
-    grants = filter(None, (admit(store, config, "gateway", digest) for digest in tokens))
-    return max(grants, key=lambda grant: grant.made_at or 0, default=None)
-
-
-def tokens_of(
-    store: ReceiverStore, config: ReceiverConfig, role: str, name: str
-) -> dict[str, Grant]:
-    configured = {d: g for d, g in config.tokens.items() if (g.role, g.name) == (role, name)}
-    return configured | store.tokens.named(role, name)
+    config.read_token("gateway", name)  # only a new token in its file lets it in again
+    digests = (digest for digest, grant in config.tokens.items() if grant.name == name)
+    return next(filter(None, (admit(store, config, "gateway", each) for each in digests)), None)

@@ -1,12 +1,13 @@
 """A receiver's satellite sources, which take what gateways' `iridium` upstreams send."""
 
 import logging
-from typing import Final, cast
+from typing import TYPE_CHECKING, Final, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from waystation import identity, plugins, times
+from waystation.config.network import Endpoint
 from waystation.config.receiver import ReceiverConfig
 from waystation.config.table import Table, suggest
 from waystation.model import Device
@@ -24,6 +25,10 @@ from waystation.wire.batches import Received
 from waystation.wire.sealing import Seal, read_secret
 from waystation.wire.sketches import UnusableError
 
+if TYPE_CHECKING:
+    from waystation.transports.satellite.directip import DirectIp
+    from waystation.transports.webhook import Webhook
+
 log = logging.getLogger(__name__)
 
 PROVIDERS: Final = ("directip", "rock7", "cloudloop")
@@ -38,6 +43,10 @@ class Downlink(Struct):
     source: Source
     seals: dict[str, Seal]  # by gateway
     unused: UnusedFolder
+
+    @property
+    def listen(self) -> Endpoint:
+        return cast("DirectIp | Webhook", self.source).listen
 
     async def run(self, hub: Hub, health: Health) -> None:
         await hub.worker.run(self.try_unused, hub.store, hub.config)

@@ -69,8 +69,17 @@ async def _serve(
 def _open(config: ReceiverConfig, connection: queries.Connection) -> ReceiverStore:
     store = ReceiverStore(connection)
     store.end_contacts()
+    store.note_tokens(config.tokens)
     assign_all(store, config)
     return store
+
+
+def _reload(store: ReceiverStore, config: ReceiverConfig) -> None:
+    """A fault in the config or a token file changes nothing."""
+    new = load(ConfigFile(config.path), links=False, tokens=True)
+    store.note_tokens(new.tokens)  # which also has each connection admitted again
+    config.grants, config.tokens, config.policies = new.grants, new.tokens, new.policies
+    assign_all(store, config)
 
 
 class Receiver:
@@ -80,6 +89,7 @@ class Receiver:
         self._hub = Hub(config, store, worker, self._corrector.look_for_work)
         self._committer = Committer(self._hub)
         self._connections = Connections(self._hub, self._committer)
+        self._tokens_noted_in = store.generation
 
     async def serve(self, listeners: list[trio.SocketListener]) -> None:
         config = self._config
@@ -105,6 +115,9 @@ class Receiver:
         while True:
             await self._worker.run(self._store.refresh)
             self._connections.end_outdated()
+            if (generation := self._store.generation) != self._tokens_noted_in:
+                await self._worker.run(self._store.note_tokens, self._config.tokens)
+                self._tokens_noted_in = generation
             self._corrector.look_for_work()
             health.up(f"connected to {self._config.database}")
             health.worked()
@@ -122,7 +135,6 @@ class Receiver:
             path = self._config.path
             if Path(request.config).resolve() != path.resolve():
                 raise UserError(f"The receiver that holds this store runs from {path}.")
-            self._config.policies = load(ConfigFile(path), links=False).policies
-            await self._worker.run(assign_all, self._store, self._config)
+            await self._worker.run(_reload, self._store, self._config)
         self._corrector.look_for_work()
         return result

@@ -71,6 +71,16 @@ class ReceiverStore(ClaimStore):
             for digest, grant in tokens.items():
                 self.tokens.save(digest, grant)
 
+    def note_tokens(self, loaded: Mapping[str, Grant]) -> None:
+        """Those from a config, so that they can be revoked whatever becomes of their files."""
+        with self.transaction():
+            stored, news = self.tokens.all(), {}
+            for digest, grant in loaded.items():
+                old = stored.get(digest)
+                if old is None or (old.role, old.name) != (grant.role, grant.name):
+                    news[digest] = replace(grant, revoked_at=old.revoked_at if old else None)
+            self.save_tokens(news)
+
     def contacts(self, gateways: Iterable[str] | None = None) -> dict[str, Contact]:
         if gateways is None:
             rows = queries.all_rows(self.connection, "SELECT gateway, body FROM contacts")

@@ -26,7 +26,8 @@ _SQLITE: Final = _Dialect(
     text="CAST({} AS TEXT)",
     hex="printf('%x', {})",
     elements="json_each({}) AS each",
-    as_number="CASE WHEN each.type IN ('integer', 'real', 'true', 'false') THEN each.value END",
+    as_number="""CASE WHEN each.type IN ('integer', 'real', 'true', 'false')
+        THEN CAST(each.value AS REAL) END""",
     as_text="CASE WHEN each.type IN ('text', 'array', 'object') THEN each.value END",
 )
 _MOMENT: Final = "to_timestamp(CAST({} AS float8) / 1000)"

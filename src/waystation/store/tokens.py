@@ -1,4 +1,4 @@
-"""Tokens that a receiver has made or revoked. Only their digests are kept."""
+"""Tokens that a receiver has made, loaded or revoked. Only their digests are kept."""
 
 from typing import Literal
 
@@ -17,6 +17,7 @@ class Grant(Struct, frozen=True, omit_defaults=True):
     devices: tuple[str, ...] | None = None  # patterns; likewise
     made_at: int | None = None
     revoked_at: int | None = None
+    from_config: bool = False  # stored only to be revoked: it is good while a config holds it
 
 
 class Tokens:
@@ -34,7 +35,8 @@ class Tokens:
 
     def save(self, digest: str, grant: Grant) -> None:
         sql = """INSERT INTO tokens VALUES (?, ?, ?, ?)
-            ON CONFLICT (digest) DO UPDATE SET body = excluded.body"""
+            ON CONFLICT (digest)
+            DO UPDATE SET role = excluded.role, name = excluded.name, body = excluded.body"""
         body = msgspec.json.encode(grant).decode()
         self._connection.execute(sql, (digest, grant.role, grant.name, body))
 
