@@ -3,9 +3,13 @@
 import pytest
 
 from tests.support.inline import NOW, InlineGateway, InlineReceiver, message
+from waystation.config.policies import Assignment, Policy
 from waystation.merging import Effect
-from waystation.model import RETRACTED
+from waystation.model import RETRACTED, Device
+from waystation.receiver.loading import Loader
+from waystation.store.tokens import Grant
 from waystation.views.trace import trace
+from waystation.wire.batches import Received
 
 TS = NOW - 1000
 EUI = "dev_eui:0011223344556677"
@@ -63,6 +67,41 @@ def test_across_sites_only_a_hardware_id_means_the_same_device(
         sender.replace(EUI, "tag")
     ] * records
     assert len({record["key"] for record in receiver.records()}) == records
+
+
+def test_a_device_belongs_to_the_site_that_names_it_and_only_that_renames_it(
+    tmp_path, gateway, receiver
+):
+    def hear(each, name):
+        each.restart(f'[devices.{name}]\ndev_eui = "0011223344556677"' if name else "")
+        each.take(message({"ts": TS + len(receiver.records()), "a": 1}, EUI))
+        each.deliver(receiver)
+        receiver.correct()
+        return {(r["device"], r["site"], r["entity"]) for r in receiver.records()}
+
+    policy = Policy(assignments=[Assignment("p", "rhino", 0, NOW)])
+    receiver.config.policies["north", "collar"] = policy
+    with InlineGateway(tmp_path, "", name="far", site="south") as far:
+        assert hear(far, None) == {("0011223344556677", "south", None)}
+        for each, name in ((gateway, "collar"), (far, "visitor"), (far, "guest")):
+            assert hear(each, name) == {("collar", "north", "rhino")}
+    assert hear(gateway, "spare") == {("spare", "north", None)}
+
+
+def test_a_gateway_limited_by_hardware_id_cannot_take_another_devices_name(gateway, receiver):
+    def is_refused(name):
+        loader = Loader(receiver.store, receiver.config, grant, "north", "store")
+        devices = {1: Device(1, "00000000bb", name, (EUI,))}
+        return bool(loader.load(Received(0, NOW, [], devices), NOW))
+
+    def names():
+        return [(each.name, each.hardware) for each in receiver.store.devices.all()]
+
+    grant = Grant("gateway", "ridge-2", "north", (EUI,))
+    gateway.publish({"ts": TS, "a": 1})
+    gateway.deliver(receiver)
+    assert [is_refused(name) for name in ("probe", "mine", "probe")] == [True, False, True]
+    assert names() == [("probe", ()), ("mine", (EUI,))]
 
 
 def test_clockless_readings_of_two_gateways_never_merge(gateway, other, receiver):

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 
 from tests.support import collar
 from tests.support.inline import COLLAR, NOW, InlineGateway, InlineReceiver, message
+from tests.test_receiver_claims import revise
 from waystation.config.receiver import token_digest
 from waystation.config.table import ConfigError, Table
+from waystation.model import RETRACTED
 from waystation.receiver import satellite, unused
 from waystation.receiver.loading import Loader
 from waystation.store.tokens import Grant
@@ -145,17 +147,31 @@ def test_another_gateways_copy_names_a_sketch(tmp_path, gateway, receiver, sky):
     assert essence(receiver) == essence(gateway)
 
 
+def test_the_full_copy_of_an_exact_sketch_is_no_revision(gateway, receiver, sky):
+    gateway.publish({"ts": NOW - MINUTE, "lat": -24.5, "lon": 31.25})
+    sky.take(sky.sketch(gateway))
+    gateway.deliver(receiver)
+    assert essence(receiver, "device", "revision") == [["probe", 1]]
+
+
+@pytest.mark.parametrize("later", ["", '[devices.probe]\ndev_eui = "0011223344556677"'])
 def test_a_rebuilt_gateway_that_is_first_heard_by_satellite_doubles_nothing(
-    tmp_path, gateway, receiver, sky
+    tmp_path, gateway, receiver, sky, later
 ):
     gateway.take(fix(1, "old"))
     gateway.deliver(receiver)
     (tmp_path / "new").mkdir()
     with InlineGateway(tmp_path / "new") as rebuilt:
         rebuilt.take(fix())
-        sky.take(sky.sketch(rebuilt))
+        sky.take(sketch := sky.sketch(rebuilt))
+        rebuilt.restart(later)
+        rebuilt.take()
         rebuilt.deliver(receiver)
+        sky.take(sketch)
         assert essence(receiver) == essence(gateway) + essence(rebuilt)
+        revise(rebuilt, flags=RETRACTED)
+        rebuilt.deliver(receiver)
+        assert essence(receiver) == essence(gateway)
 
 
 def test_a_limited_gateway_speaks_only_for_devices_shown_to_be_its_own(

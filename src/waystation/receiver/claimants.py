@@ -19,6 +19,11 @@ def is_undescribed(claimant: Claimant, uid: str) -> bool:
     return claimant.name == placeholder(uid).name
 
 
+def site_name(site: str, name: str) -> str:
+    """The identity by which a site's gateways share a device."""
+    return f"name:{len(site)}:{site}/{name}"
+
+
 def identify(store: ReceiverStore, sender: int, site: str, theirs: Device) -> Claimant:
     """Two gateways mean one device when they share a hardware id, or a name within a site."""
     devices = store.devices
@@ -30,16 +35,18 @@ def identify(store: ReceiverStore, sender: int, site: str, theirs: Device) -> Cl
         return store.save_claimant(sender, theirs, ours.id)
     if known is not None and (known.name, known.hardware) == (theirs.name, theirs.hardware):
         return known
+    # A sketch names no store, so those of a rebuilt gateway were filed under its old one.
+    known = known or store.inherit_claimant(sender, placeholder(theirs.uid))
     sketched = _sketched(store, site, theirs, known)
     if known is not None and is_undescribed(known, theirs.uid):
         known = None
-    site_name = f"name:{len(site)}:{site}/{theirs.name}"
+    by_name = site_name(site, theirs.name)
     gained = [each for each in theirs.hardware if known is None or each not in known.hardware]
     device = _owner(store, sender, gained)
     if device is None and known is not None:
         device = devices.get(known.device)
     if device is None:
-        device = devices.find([site_name])
+        device = devices.find([by_name])
         # If the gateway has passed the name on, it knows these to be two devices.
         if device is None or any(each.sender == sender for each in store.claimants_of(device.id)):
             device = sketched or devices.create(theirs.uid, theirs.name, theirs.hardware, site)
@@ -56,10 +63,12 @@ def identify(store: ReceiverStore, sender: int, site: str, theirs: Device) -> Cl
             store.corrections.carry_over(adopted.id, device.id)
     claimed = [each for other in store.claimants_of(device.id) for each in other.hardware]
     devices.unbind(device, set(device.hardware) - set(claimed))
-    devices.bind(device, [site_name, *gained])
-    renamed = known is not None and known.name != theirs.name
+    devices.bind(device, [by_name, *gained])
+    renamed = known is not None and known.name != theirs.name and device.site == site
     takes_name = is_placeholder(device) or ((renamed or not is_named(device)) and is_named(theirs))
     devices.describe(device, theirs.name if takes_name else device.name, (*dict.fromkeys(claimed),))
+    if takes_name and is_named(theirs):  # any site may overhear it, but its own names it
+        devices.move(device, site)
     return claimant
 
 

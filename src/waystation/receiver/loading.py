@@ -11,7 +11,7 @@ from waystation.config.receiver import ReceiverConfig
 from waystation.errors import LinkError
 from waystation.identity import Selection
 from waystation.model import Device, Record
-from waystation.receiver.claimants import identify, is_undescribed
+from waystation.receiver.claimants import identify, is_undescribed, site_name
 from waystation.receiver.merger import Merger
 from waystation.store.claims import Claim, claim_key
 from waystation.store.receiver import ReceiverStore
@@ -153,11 +153,13 @@ class Loader:
         return list(claims.values())
 
     def _is_own(self, device: Device) -> bool:
-        """One of its own must not bring along a hardware id of someone else's."""
+        """One of its own must not bring along a hardware id or a name of someone else's."""
         if self._own is None:
             return True
-        others = filter(None, (self._store.devices.find([each]) for each in device.hardware))
-        known = self._store.claimant(self.sender, device.uid)
+        known, identities = self._store.claimant(self.sender, device.uid), [*device.hardware]
+        if known is None or (known.name, known.hardware) != (device.name, device.hardware):
+            identities.append(site_name(self._site, device.name))
+        others = filter(None, (self._store.devices.find([each]) for each in identities))
         strangers = (each for each in others if known is None or each.id != known.device)
         return all(each in self._own for each in (device, *strangers))
 

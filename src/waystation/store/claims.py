@@ -74,6 +74,17 @@ class ClaimStore(Store):
         saved = self._known[sender, theirs.uid] = _claimant(*self.connection.execute(sql, row).get)
         return saved
 
+    def inherit_claimant(self, sender: int, theirs: Device) -> Claimant | None:
+        """Take over the one with this uid and name from another store of the same gateway."""
+        sql = """SELECT max(sender) FROM claimants WHERE uid = ? AND name = ? AND sender IN (
+            SELECT id FROM senders WHERE gateway = (SELECT gateway FROM senders WHERE id = ?))"""
+        if (old := self.connection.execute(sql, (theirs.uid, theirs.name, sender)).get) is None:
+            return None
+        sql = "UPDATE claimants SET sender = ? WHERE sender = ? AND uid = ?"
+        self.connection.execute(sql, (sender, old, theirs.uid))
+        self._known.pop((old, theirs.uid), None)
+        return self.claimant(sender, theirs.uid)
+
     def new_claim(self, copy: Record, claimant: int, batch: int) -> Claim:
         row = pack(copy)
         body = (row.revision, row.flags, row.time, row.ingested_at, row.values, row.detail)

@@ -69,6 +69,11 @@ class Devices:
             self._connection.execute(sql, (name, " ".join(hardware), device.id))
             self._cache.pop(device.id, None)
 
+    def move(self, device: Device, site: str) -> None:
+        if site != device.site:
+            self._connection.execute("UPDATE devices SET site = ? WHERE id = ?", (site, device.id))
+            self._cache.pop(device.id, None)
+
     def bind(self, device: Device, identities: Iterable[str]) -> None:
         """Let these identities mean this device, whatever they meant before."""
         self._connection.executemany(
