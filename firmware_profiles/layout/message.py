@@ -15,7 +15,7 @@ from waystation.firmware_profiles.binary_fields import (
     Value,
     read_field,
 )
-from waystation.model import RECORD_TYPES, Precision, RecordType, Values, digest
+from waystation.model import READING_TYPES, Precision, RecordType, Values, digest
 from waystation.profile import COUNTER_WINDOW, Decoded, Reading
 from waystation.times import DAY, EARLIEST, HOUR, LATEST, MINUTE, SECOND, from_datetime
 
@@ -151,11 +151,11 @@ class Message:
             self._clock.write(payload, time)
 
     def _read_type(self, table: Table) -> RecordType:
-        chosen = table.choice("type", RECORD_TYPES)
+        chosen = table.choice("type", READING_TYPES)
         if chosen == "position" and not self._is_located:
             raise table.fault("type", "a position needs fields lat and lon", "Add them.")
         usual: RecordType = "position" if self._is_located else "measurement"
-        return next((each for each in RECORD_TYPES if each == chosen), usual)
+        return next((each for each in READING_TYPES if each == chosen), usual)
 
 
 def _read_fields(message: Table, order: str) -> dict[str, Slot]:

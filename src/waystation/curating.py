@@ -14,7 +14,9 @@ from waystation.model import INVALID, RETRACTED, Record
 from waystation.store import opening
 from waystation.store.base import Store
 from waystation.timekeeping.correcting import Book, Curation, correct
-from waystation.timekeeping.jobs import RECORDS_PER_STEP, take_step
+from waystation.timekeeping.jobs import RECORDS_PER_STEP
+from waystation.derive.service import settle
+from waystation.views.devices import present
 
 _POLL: Final = 0.1
 
@@ -81,6 +83,5 @@ def apply(
             return number
     with opening.for_writing(config) as store:
         number = carry_out(store, request)
-        while take_step(store, config.time_rules):
-            report(store.corrections.remaining())
+        settle(store, config.time_rules, config.plan, present(config, store), report)
         return number

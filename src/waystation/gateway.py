@@ -12,6 +12,7 @@ import trio
 from waystation import clock, control, curating, service
 from waystation.config.files import ConfigFile
 from waystation.config.gateway import HEARTBEAT_SOURCE, IMPORT_SOURCE, GatewayConfig, load
+from waystation.derive.service import Derivation
 from waystation.errors import LinkError, UserError
 from waystation.intake.actor import Intake
 from waystation.intake.pipeline import Pipeline
@@ -66,7 +67,9 @@ class Gateway:
         pipeline = Pipeline(store, config, sorter)
         self._intake = intake = Intake(pipeline, worker, self._clock, monitor, sorter)
         self._corrector = Corrector(store, worker, config.time_rules, intake.announce_commit)
-        intake.after_commit = self._corrector.look_for_work
+        self._derivation = Derivation(store, worker, config.plan, self._now, intake.announce_commit)
+        self._health |= {self._derivation.health[n].name: self._derivation.health[n] for n in config.plan.lanes}
+        intake.after_commit = self._look_for_work
 
         self._forwarders: dict[str, Forwarder] = {}
         for name, (upstream, rules) in config.upstreams.items():
@@ -96,6 +99,13 @@ class Gateway:
                         await forwarder.account.save(is_last=True)
                 intake_scope.cancel()
 
+    def _now(self) -> int:
+        return self._clock.stamp().at
+
+    def _look_for_work(self) -> None:
+        self._corrector.look_for_work()
+        self._derivation.look_for_work()
+
     async def _run_intake(self, scope: trio.CancelScope) -> None:
         with scope:
             health = self._health["intake"] = Health("intake")
@@ -115,6 +125,7 @@ class Gateway:
         start("heartbeat", self._monitor.run)
         start("clock", intake.keeper.run)
         start("corrections", self._corrector.run)
+        assist("derive", self._derivation.run)
         start("control", partial(control.serve, self._config.store_path, self._answer))
         for name, source in self._sources.items():
             start(f"sources.{name}", partial(source.run, intake.inlet(name)))
@@ -186,6 +197,7 @@ class Gateway:
             raise UserError(f"The gateway that holds this store runs from {ours}. Use that config.")
         config = await trio.to_thread.run_sync(lambda: load(ConfigFile(ours), links=True))
         self._corrector.rules = config.time_rules
+        self._derivation.configure(config.plan)
         await self._intake.configure(config)
 
 

@@ -17,7 +17,7 @@ HARDWARE: Final = {
 }
 
 _TYPE_BY_LETTER = {name[0]: name for name in RECORD_TYPES}
-_KEY = re.compile(r"([0-9a-f]{10})-([mpsel])(-?[0-9]{1,15})(?:-([0-9a-f]{1,15}))?")
+_KEY = re.compile(r"([0-9a-f]{10})-([mpselagtir])(-?[0-9]{1,15})(?:-([0-9a-f]{1,15}))?")
 
 
 def named(name: str) -> str:

@@ -8,11 +8,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-# A change of liveness is kept like a record, but is listed and counted as none.
-RecordType: TypeAlias = Literal["measurement", "position", "state", "event", "liveness"]
+ReadingType: TypeAlias = Literal["measurement", "position", "state", "event"]
+ResultKind: TypeAlias = Literal["alarm", "gap", "trip", "idle", "rollup"]
+# Changes of liveness and derived results are kept like records, but listed and counted as none.
+RecordType: TypeAlias = Literal[ReadingType, "liveness", ResultKind]
 # From the least to the most trustworthy.
 TimeSource: TypeAlias = Literal["gateway", "network", "device", "derived", "true", "curated"]
-Path: TypeAlias = Literal["lorawan", "ble", "serial", "satellite", "file", "mqtt"]
+Path: TypeAlias = Literal["lorawan", "ble", "serial", "satellite", "file", "mqtt", "derived"]
 Values: TypeAlias = dict[str, Any]
 # Decimal places, for each value that was rounded on its way to us.
 Precision: TypeAlias = Mapping[str, int]
@@ -20,8 +22,10 @@ Precision: TypeAlias = Mapping[str, int]
 Key: TypeAlias = tuple[int, int, RecordType, int]
 
 RECORD_TYPES: Final[tuple[RecordType, ...]] = get_args(RecordType)
+READING_TYPES: Final[tuple[RecordType, ...]] = get_args(ReadingType)
+RESULT_KINDS: Final[tuple[RecordType, ...]] = get_args(ResultKind)
 TIME_SOURCES: Final[tuple[TimeSource, ...]] = get_args(TimeSource)
-PATHS: Final[tuple[Path, ...]] = get_args(Path)
+PATHS: Final[tuple[Path, ...]] = get_args(Path)[:-1]  # by which frames come
 
 # What each path calls the time at which it handled a message.
 PATH_TIME_NAMES: Final[Mapping[Path, str]] = {
@@ -132,6 +136,11 @@ class Record(Struct, gc=False):
     @property
     def key(self) -> Key:
         return self.key_time, self.device, self.type, self.fingerprint
+
+    @property
+    def is_own_result(self) -> bool:
+        """Whether the store that holds it has derived it, and so keeps it up to date."""
+        return self.type in RESULT_KINDS and self.deliveries[0].gateway is None
 
     def duplicate(self) -> "Record":
         """One that can be merged into without changing this one."""

@@ -11,7 +11,7 @@ from waystation.intake.pipeline import Pipeline
 from waystation.intake.redecoding import Redecoding
 from waystation.store import database, schema
 from waystation.store.gateway import GatewayStore
-from waystation.timekeeping.jobs import take_step
+from waystation.derive.service import settle
 from waystation.transport import Arrival
 
 
@@ -70,5 +70,4 @@ def open_writer(config: GatewayConfig) -> Iterator[Writer]:
     with database.writer(path, schema.GATEWAY) as connection, database.explained(path):
         store = GatewayStore(connection)
         yield _Direct(store, config)
-        while take_step(store, config.time_rules):
-            pass
+        settle(store, config.time_rules, config.plan, store.clock(config.trust_system).stamp().at)

@@ -9,8 +9,9 @@ from msgspec import Struct, field
 
 from waystation import identity, plugins
 from waystation.config.files import ConfigFile, read_name
-from waystation.config.policies import TimeRules, read_policy, read_time_rules
+from waystation.config.policies import Policy, TimeRules, read_policy, read_time_rules
 from waystation.config.table import ConfigError, Table
+from waystation.derive.plan import Plan, read_plan
 from waystation.model import Device
 from waystation.profile import Profile
 from waystation.times import DAY
@@ -36,6 +37,7 @@ class GatewayConfig(Struct):
     source_types: dict[str, str] = field(default_factory=dict)
     default_profiles: dict[str, Profile] = field(default_factory=dict)  # by source
     default_heartbeats: dict[str, int] = field(default_factory=dict)
+    plan: Plan = field(default_factory=Plan)
     upstream_tables: dict[str, Table] = field(default_factory=dict)
     upstreams: dict[str, tuple[Upstream, Rules]] = field(default_factory=dict)
 
@@ -100,6 +102,8 @@ def load(file: ConfigFile, *, links: bool, profiles: bool = True) -> GatewayConf
         for table in sound_tables:
             with file.section():
                 table.finish(" It may need a profile or a source that is not set.")
+    policies = {name: device.policy for name, device in config.devices.items()}
+    config.plan = read_plan(file, policies, lambda d: policies.get(d.name) or Policy(), links)
     config.upstream_tables = dict(file.tables("upstreams"))
     for name, table in config.upstream_tables.items() if links else ():
         with file.section(table):

@@ -26,6 +26,9 @@ class Policy(Struct):
     assignments: list[Assignment] = field(default_factory=list)
     # By field, and under "default" for all others.
     stale_after: dict[str, int] = field(default_factory=dict)
+    # Between any two readings, and two positions. Unset, each is learnt from its neighbours.
+    report_interval: int | None = None
+    fix_interval: int | None = None
 
 
 def read_time_rules(table: Table) -> TimeRules:
@@ -48,7 +51,8 @@ def read_policy(table: Table) -> Policy:
             moment = format_time(later.start) if later.start > EARLIEST else "the start"
             fix = "Give the earlier one an until that is no later than the next one's from."
             raise table.fault("assignments", f"two of them overlap from {moment}", fix)
-    return Policy(assignments, _read_budgets(table))
+    intervals = (table.duration(key, 1, 366 * DAY) for key in ("report_interval", "fix_interval"))
+    return Policy(assignments, _read_budgets(table), *intervals)
 
 
 def _start(assignment: Assignment) -> int:

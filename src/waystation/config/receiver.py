@@ -21,6 +21,7 @@ from waystation.config.policies import (
     read_time_rules,
 )
 from waystation.config.table import Table
+from waystation.derive.plan import Plan, read_plan
 from waystation.model import Device
 from waystation.receiver.services import Service
 from waystation.store.tokens import Grant
@@ -41,6 +42,7 @@ class ReceiverConfig(Struct):
     services: dict[str, Service] = field(default_factory=dict)
     time_rules: TimeRules = field(default_factory=TimeRules)
     policies: dict[tuple[str | None, str], Policy] = field(default_factory=dict)  # by site and name
+    plan: Plan = field(default_factory=Plan)
     database: Postgres | None = None  # in place of `store_path`
 
     @property
@@ -95,6 +97,7 @@ def load(file: ConfigFile, *, links: bool, tokens: bool = False) -> ReceiverConf
         with file.section(table):
             site, name = read_name(table, "site"), read_name(table, "name") or name
             config.policies[site, name] = read_policy(table)
+    config.plan = read_plan(file, config.policies, config.policy, links)
     with file.section():
         file.root.finish()
     file.raise_faults()

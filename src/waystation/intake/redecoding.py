@@ -69,7 +69,7 @@ class Step:
                 run.records_done, run.last_record, run.device, _ROWS_PER_STEP
             )
             for record in records:
-                if not record.flags & RETRACTED:
+                if not (record.flags & RETRACTED or record.is_own_result):
                     self._check(self._ledger.hold(record), run)
         else:
             senders = None if run.device is None else self._store.devices.identities(run.device)

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from waystation.model import INVALID, Record, RecordType
-from waystation.store import queries
+from waystation.store import queries, timeline
 from waystation.store.base import Store
 from waystation.store.records import LIVENESS, TYPE_NUMBERS
 from waystation.times import EARLIEST, LATEST
@@ -20,10 +20,6 @@ Spot: TypeAlias = tuple[int, int]
 
 # Spelt as in `records_by_time`. A record with no readable time stands at its key's.
 _TIME: Final = "(key_time + coalesce(time_offset, 0))"
-# Spelt as in `records_by_device`, which in PostgreSQL holds timestamps for the SQL views' sake.
-_VALID: Final = f"flags & {INVALID} = 0 AND type != {LIVENESS}"
-_VALID_TIME: Final = "key_time + time_offset"
-_TIMESTAMP: Final = "to_timestamp(CAST({} AS float8) / 1000)"
 # Up to this many are searched one by one, so that a rare one is found at once.
 _FEW_DEVICES: Final = 32
 _LOADED_AT_ONCE: Final = 100
@@ -118,8 +114,8 @@ def _search(
     beyond, order = ("<", "DESC") if newest_first else (">", "ASC")
     time, indexed, where, bindings = _TIME, "{}", "", list[int]()
     if device is not None:
-        time, indexed = _VALID_TIME, _TIMESTAMP if store.is_shared else "{}"
-        where, bindings = f"AND device = ? AND {_VALID}", [device]
+        time, indexed = timeline.TIME, timeline.TIMESTAMP if store.is_shared else "{}"
+        where, bindings = f"AND device = ? AND {timeline.VALID}", [device]
     if after is not None:
         first, last = (first, min(last, after[0])) if newest_first else (max(first, after[0]), last)
         where, bindings = f"{where} AND ({time} != ? OR id {beyond} ?)", [*bindings, *after]

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Final
 
 from waystation.merging import Effect
-from waystation.model import INVALID, Key, Record, Twin
+from waystation.model import INVALID, RESULT_KINDS, Key, Record, Twin
 from waystation.store import queries
+from waystation.store.dirty import Dirt, mark_vacated, mask_of
 from waystation.store.records import Records
 
 _MAX_PREFETCHED_TWINS: Final = 20_000
@@ -25,6 +26,7 @@ class StoreLedger:
         self._updated: dict[int, Record] = {}
         self._indexed: dict[int, tuple[Twin, ...]] = {}
         self._were_invalid: set[int] = set()
+        self._old_times: dict[int, int] = {}
         self._near: dict[tuple[int, int, int, int], list[tuple[int, ...]]] = {}
         self._new_twins: dict[tuple[int, int], list[tuple[int, int]]] = {}  # times and records
 
@@ -98,7 +100,13 @@ class StoreLedger:
         twins = [(*key, *each) for key, new in self._new_twins.items() for each in new]
         sql = "INSERT INTO twins VALUES {rows} ON CONFLICT DO NOTHING"
         queries.in_bulk(self._connection, sql, twins)
-        self._written = self.head
+        vacated = [
+            Dirt(record.device, time, time, mask_of([record.type]), 1)
+            for record in self._updated.values()
+            if (time := self._old_times.get(record.id, 0)) > 0 and time != record.time
+        ]
+        mark_vacated(self._connection, vacated)
+        self._written, self._old_times = self.head, {}
         self._by_key, self._by_id, self._new, self._updated, self._indexed = {}, {}, [], {}, {}
         self._were_invalid, self._near, self._new_twins = set(), {}, {}
 
@@ -109,6 +117,8 @@ class StoreLedger:
             self._indexed[record.id] = record.twins
             if record.flags & INVALID:
                 self._were_invalid.add(record.id)
+            elif record.time is not None and record.type not in RESULT_KINDS:
+                self._old_times[record.id] = record.time
         return self._by_id[record.id]
 
     def _index_twins(self, record: Record) -> None:

@@ -14,9 +14,9 @@ from waystation.store.progress import ORDINARY, URGENT, Progress, Replay
 from waystation.store.records import TYPE_NUMBERS
 
 _POSITION: Final = TYPE_NUMBERS["position"]
-_EVENT: Final = TYPE_NUMBERS["event"]
+_URGENT_TYPES: Final = ("event", "liveness", "alarm")
 # Spelt as in the partial index that serves the first.
-_LANES: Final = {URGENT: f"type >= {_EVENT}", ORDINARY: f"type < {_EVENT}"}
+_LANES: Final = {URGENT: "type BETWEEN 3 AND 5", ORDINARY: "type NOT BETWEEN 3 AND 5"}
 _TIME: Final = "key_time + coalesce(time_offset, 0)"
 _MAX_FRESH: Final = 5000
 _LISTING_PAGE: Final = 1000
@@ -29,7 +29,7 @@ class Refusal(Struct, frozen=True):
 
 
 def lane_of(record: Record) -> int:
-    return URGENT if TYPE_NUMBERS[record.type] >= _EVENT else ORDINARY
+    return URGENT if record.type in _URGENT_TYPES else ORDINARY
 
 
 def saved_progress(store: Store, upstream: str) -> Progress:
@@ -75,7 +75,7 @@ class Outbox:
         sql = f"""SELECT {self._place} FROM (
             SELECT * FROM records WHERE key_time BETWEEN ? AND ?
             ORDER BY key_time DESC LIMIT {_MAX_FRESH}
-        ) WHERE {_LANES[ORDINARY]} AND type != {_POSITION}"""
+        ) WHERE type IN ({TYPE_NUMBERS["measurement"]}, {TYPE_NUMBERS["state"]})"""
         return [place for (place,) in queries.all_rows(self._store.connection, sql, (start, end))]
 
     def count_pending(self, progress: Progress) -> int:

@@ -1,7 +1,7 @@
 """How far an upstream has come.
 
-Valuable records go out of turn, so progress is a set of places for each lane. Events and changes
-of liveness are one lane, all other records are another, and each replay is one more.
+Valuable records go out of turn, so progress is a set of places for each lane. Events, alarms and
+changes of liveness are one lane, all other records are another, and each replay is one more.
 """
 
 from typing import Final, TypeAlias

@@ -12,6 +12,7 @@ from waystation.store.interning import CACHE_BYTES, Interned
 
 TYPE_NUMBERS: Final = {name: number for number, name in enumerate(RECORD_TYPES)}
 LIVENESS: Final = TYPE_NUMBERS["liveness"]
+ROLLUP: Final = TYPE_NUMBERS["rollup"]
 _LISTING_PAGE: Final = 1000
 _FLEETS_SHAPE_BYTES: Final = 16 * 1024 * 1024  # each gateway has shapes of its own
 
@@ -67,25 +68,23 @@ class Records:
         return records, records[-1].id if len(records) == limit else through
 
     def has_any_of(self, device: int) -> bool:
-        valid = f"flags & {INVALID} = 0 AND type != {LIVENESS}"  # which a receiver finds at once
+        valid = f"flags & {INVALID} = 0 AND type < {LIVENESS}"  # which a receiver finds at once
         kinds = (valid, f"flags & {RETRACTED} = 0")
         return any(self._select(f"WHERE device = ? AND {each} LIMIT 1", device) for each in kinds)
 
     def count_by_flags(self) -> dict[int, int]:
-        sql = f"""SELECT flags, count(*) FROM records
-            WHERE flags != 0 AND type != {LIVENESS} GROUP BY flags"""
+        sql = f"""SELECT CASE WHEN type < {LIVENESS} THEN flags END, count(*) FROM records
+            WHERE flags != 0 OR type >= {LIVENESS} GROUP BY 1"""
         counts = dict(queries.all_rows(self._connection, sql))
-        total = self._connection.execute(
-            f"""SELECT (SELECT count(*) FROM records)
-            - (SELECT count(*) FROM records INDEXED BY liveness WHERE type = {LIVENESS})"""
-        ).get
-        return {0: total - sum(counts.values()), **counts}
+        plain = self._connection.execute("SELECT count(*) FROM records").get - sum(counts.values())
+        counts.pop(None, None)
+        return {0: plain, **counts}
 
     def listing(self, devices: Sequence[int] | None, invalid_too: bool) -> Iterator[list[Record]]:
         """Pages of records in time order."""
         chosen = "" if devices is None else f"AND device IN ({','.join(map(str, [0, *devices]))})"
         sql = f"""SELECT id FROM records WHERE flags & {RETRACTED if invalid_too else INVALID} = 0
-            AND type != {LIVENESS} {chosen} ORDER BY key_time + coalesce(time_offset, 0), id"""
+            AND type < {LIVENESS} {chosen} ORDER BY key_time + coalesce(time_offset, 0), id"""
         for page in queries.in_pages(self._connection, sql, _LISTING_PAGE):
             found = {record.id: record for record in self.by_ids([number for (number,) in page])}
             yield [found[number] for (number,) in page]

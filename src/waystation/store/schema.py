@@ -55,7 +55,46 @@ CREATE TABLE records (
 -- Time comes first so that new readings of all devices share the last page.
 CREATE UNIQUE INDEX records_by_key ON records (key_time, device, type, fingerprint);
 CREATE INDEX records_by_changed ON records (changed) WHERE changed IS NOT NULL;
-CREATE INDEX liveness ON records (device) WHERE type = 4;
+CREATE INDEX liveness ON records (device, (key_time + time_offset)) WHERE type = 4;
+CREATE INDEX results ON records (device, type, fingerprint, key_time) WHERE type > 4 AND type < 9;
+
+CREATE TABLE lanes (                -- of derivation
+    lane INTEGER PRIMARY KEY,
+    signature INTEGER NOT NULL,     -- of its settings
+    collected INTEGER NOT NULL      -- every change up to this one has marked its hour dirty
+) STRICT;
+CREATE TABLE dirty (
+    lane INTEGER NOT NULL,
+    waits INTEGER NOT NULL,         -- until it is due
+    device INTEGER NOT NULL,
+    hour INTEGER NOT NULL,
+    first INTEGER NOT NULL,
+    last INTEGER NOT NULL,
+    types INTEGER NOT NULL,
+    count INTEGER NOT NULL,
+    due INTEGER NOT NULL,
+    PRIMARY KEY (lane, waits, device, hour)
+) STRICT, WITHOUT ROWID;
+CREATE TABLE checkpoints (
+    device INTEGER NOT NULL,
+    fold INTEGER NOT NULL,
+    time INTEGER NOT NULL,
+    settled INTEGER NOT NULL,
+    count INTEGER NOT NULL,
+    state BLOB NOT NULL,
+    lane INTEGER NOT NULL,
+    PRIMARY KEY (device, fold, time)
+) STRICT;
+CREATE TABLE horizons (             -- up to which each device's records may have been deleted
+    device INTEGER PRIMARY KEY,
+    time INTEGER NOT NULL
+) STRICT;
+CREATE TABLE notices (              -- of alarms, until they are sent
+    id INTEGER PRIMARY KEY,
+    channel TEXT NOT NULL,
+    not_before INTEGER NOT NULL,
+    body BLOB NOT NULL
+) STRICT;
 
 CREATE TABLE curations (
     device INTEGER NOT NULL,
@@ -136,7 +175,7 @@ CREATE TABLE set_aside (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX records_by_revised ON records (revised) WHERE revised IS NOT NULL;
 CREATE INDEX positions ON records (id) WHERE type = 1;
-CREATE INDEX urgent ON records (id) WHERE type >= 3;
+CREATE INDEX urgent ON records (id) WHERE type BETWEEN 3 AND 5;
 """
 
 _RECEIVER_1: Final = """

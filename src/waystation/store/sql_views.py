@@ -52,7 +52,7 @@ def _views(sql: _Dialect) -> str:
     values = sql.elements.format(sql.json.format("readings"))
     name = f"{shape} -> 'names' ->> each.key"
     source = "records JOIN devices ON devices.id = records.device JOIN shapes ON shapes.id = shape"
-    where = "WHERE flags & 31 = 0 AND records.type != 4"
+    where = "WHERE flags & 31 = 0 AND records.type < 4"
     common = f"""records.id AS record,
         uid || '-' || substr('mpse', CAST(records.type AS integer) + 1, 1) || key_time
             || CASE fingerprint WHEN 0 THEN '' ELSE '-' || {sql.hex.format("fingerprint")} END
@@ -82,7 +82,7 @@ def _views(sql: _Dialect) -> str:
 
     return f"""
 CREATE INDEX records_by_device ON records (device, ({sql.indexed_time.format(_TIME)}))
-WHERE flags & 31 = 0 AND type != 4;
+WHERE flags & 31 = 0 AND type < 4;
 
 CREATE VIEW valid_records AS SELECT {about}, {shape} ->> 'type' AS type, revision,
     {receipt("min", "collected_at", "first_batch")} AS collected_at,

@@ -40,7 +40,7 @@ def summarise(store: Store) -> list[Summary]:
         CASE flags & {CLOCK_AHEAD} WHEN 0 THEN 0 ELSE length(CAST({_LEAD} / {HOUR} AS TEXT)) END"""
     sql = f"""SELECT device, shape, flags, count(*), min({_TIME}), max({_TIME}),
             max({_LEAD}), max(key_time + ingest_offset), max(id)
-        FROM records WHERE flags & {RETRACTED} = 0 AND type != {LIVENESS}
+        FROM records WHERE flags & {RETRACTED} = 0 AND type < {LIVENESS}
         GROUP BY {groups} ORDER BY {groups}"""
     return [
         Summary(device, store.records.shapes.get(shape), *rest)
@@ -59,7 +59,7 @@ def span_with_lead(store: Store, device: int, lead: int, within: int) -> tuple[i
 def newest_of_each_shape(store: Store, device: int, doubtful_after: int) -> list[Record]:
     """Among these valid records is the newest value of every field, with its equal-time rivals."""
     sql = f"""SELECT max({_ORDER.format("id")}), max({_ORDER.format("-id")})
-        FROM records WHERE device = ? AND flags & {INVALID} = 0 AND type != {LIVENESS}
+        FROM records WHERE device = ? AND flags & {INVALID} = 0 AND type < {LIVENESS}
         GROUP BY shape, flags & {UNSYNCED_CLOCK} != 0 AND {_TIME} > ?"""
     rows = queries.all_rows(store.connection, sql, (device, doubtful_after))
     return _records(store, {_id_in(order) for row in rows for order in row})

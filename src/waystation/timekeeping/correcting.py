@@ -6,7 +6,7 @@ from typing import Final, Literal
 from msgspec import Struct, field
 
 from waystation.config.policies import Assignment, TimeRules
-from waystation.model import BAD_TS, INVALID, TIME_FLAGS, Basis, Record
+from waystation.model import BAD_TS, INVALID, READING_TYPES, TIME_FLAGS, Basis, Record
 from waystation.timekeeping.judging import judge
 from waystation.times import EARLIEST, LATEST, MINUTE, YEAR_2000
 
@@ -51,12 +51,14 @@ class Book(Struct):
 
 def correct(record: Record, book: Book, rules: TimeRules) -> list[Curation]:
     """Bring a record in line with the book as it is now. Return the curations that cover it."""
+    if record.type not in READING_TYPES:
+        return []
     if record.basis is not None:
         uncorrect(record)
     curations, assignments = book.curations.get(record.device), book.assignments.get(record.device)
     if not book.is_receivers:
         record.project = record.entity = None
-    if record.time is None or not (curations or assignments) or record.type == "liveness":
+    if record.time is None or not (curations or assignments):
         return []
     before = _basis(record)
     applied = _curate(record, record.time, curations or (), rules)

@@ -31,7 +31,7 @@ def take_step(store: Store, rules: TimeRules) -> bool:
         records, job.done = store.records.stretch(
             job.done, job.last, job.device, RECORDS_PER_STEP, changed_after
         )
-        records = [ledger.hold(record) for record in records if not record.flags & RETRACTED]
+        records = [ledger.hold(r) for r in records if not (r.flags & RETRACTED or r.is_own_result)]
         if job.kind == "merge":
             _merge(store, ledger, records, job, rules)
         else:

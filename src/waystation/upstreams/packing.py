@@ -109,7 +109,8 @@ class Packer:
         with closing(outbox.read(replay or lane, rules.types, after, through)) as found:
             for record, size in found:
                 device = parcel.devices.get(record.device) or self._store.devices.get(record.device)
-                if not takes_all and not self._wants(record, device, replay is not None):
+                is_sure = takes_all and record.type != "rollup"
+                if not is_sure and not self._wants(record, device, replay is not None):
                     self._unfiltered -= 1
                     if self._unfiltered <= 0:
                         return outbox.place(record)

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from waystation.config.policies import read_selection
 from waystation.config.table import Table, suggest
+from waystation.derive.plan import WINDOWS, read_windows
 from waystation.identity import Selection
 from waystation.model import INVALID, RECORD_TYPES, Device, Record, RecordType
 from waystation.times import DAY, MINUTE, SECOND
@@ -37,16 +38,20 @@ class Rules(Struct, frozen=True):
     clock_wait: int = 0
     standby_for: str | None = None
     standby_after: int = _DEFAULT_STANDBY_AFTER
+    rollups: tuple[int, ...] = tuple(WINDOWS.values())
     in_order: bool = False  # nothing overtakes
 
     @property
     def takes_all(self) -> bool:
+        """Of readings."""
         return self.traits.mirrors and self.devices is None and self.projects is None
 
     def wants(self, record: Record, device: Device) -> bool:
         """Of the records of its types."""
         is_retraction = self.traits.revises and record.revised is not None
         if record.flags & INVALID and not (self.traits.mirrors or is_retraction):
+            return False
+        if record.type == "rollup" and (record.values["open"] or record.fingerprint not in self.rollups):
             return False
         is_ours = self.projects is None or record.project in self.projects
         return is_ours and (self.devices is None or device in self.devices)
@@ -81,6 +86,7 @@ def read_rules(
         _DEFAULT_CLOCK_WAIT if clock_wait is None else clock_wait,
         standby_for,
         _DEFAULT_STANDBY_AFTER if after is None else after,
+        tuple(WINDOWS.values()) if (rollups := read_windows(table)) is None else rollups,
     )
 
 

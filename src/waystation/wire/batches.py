@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from waystation import values
+from waystation.derive.forms import FORMS, result_of
 from waystation.identity import HARDWARE, default_uid
 from waystation.model import FLAG_NAMES, Device, Record
 from waystation.packing import Detail, Natural, Offset, Row, Shape, pack, unpack
@@ -165,6 +166,8 @@ class BatchDecoder:
             if shape.type == "liveness" and shape.names != ("liveness",):
                 problems.append("a change of liveness has other values")
             values.sift(record.values, problems)
+            if shape.type in FORMS:
+                result_of(record)  # which raises unless it is of its form
             if not _has_sound_times(record):
                 problems.append("a time is out of range")
         if problems:

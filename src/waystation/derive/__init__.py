@@ -1,0 +1,1 @@
+"""What is concluded from records, and concluded again when late ones come."""

@@ -1,0 +1,109 @@
+"""Bringing one device's rollups up to date. Each window is made from the next shorter one's."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Final
+
+from waystation.derive import rhythm, rollups
+from waystation.derive.fold import Subject
+from waystation.derive.forms import Gap, Result, Rollup, form_of
+from waystation.derive.gaps import PERIODIC
+from waystation.derive.rollups import Metrics
+from waystation.model import RETRACTED, Record
+from waystation.store.results import Results
+from waystation.times import EARLIEST, LATEST, SECOND
+
+# Readings that are on their way as a window ends should not cost it a revision upstream.
+GRACE: Final = 5 * SECOND
+_Owner = tuple[str | None, str | None]
+
+
+class Roller:
+    def __init__(self, subject: Subject, results: Results, interval: int | None) -> None:
+        self.closes_at: int | None = None  # of the open windows, which all hold the last reading
+        self._subject, self._timeline, self._results = subject, subject.timeline, results
+        self._horizon = subject.timeline.horizon
+        self._latest = latest = self._timeline.latest_times(PERIODIC, LATEST, rhythm.NEIGHBOURS + 1)
+        self.last = latest[-1] if latest else EARLIEST
+        self._covered_until = self.last + (interval or rhythm.usual_interval(latest) or 0)
+        self._first = EARLIEST
+        if self._horizon < EARLIEST:
+            self._first = min(self._timeline.times(PERIODIC, EARLIEST, LATEST, 1), default=LATEST)
+        self._gaps: list[tuple[int, int]] = []
+
+    def roll(
+        self, windows: Sequence[int], changed: Sequence[tuple[int, int]], edges: Iterable[int]
+    ) -> None:
+        """`windows` are from the shortest. `changed` has the first and last times of stretches in
+        which readings have changed, and `edges` those of gaps that have.
+        """
+        points = {*edges, *(each for span in changed for each in self._neighbours(*span))}
+        is_few = len(self._latest) <= rhythm.NEIGHBOURS
+        if self._latest and (is_few or any(last >= self._latest[0] for _, last in changed)):
+            points.add(self.last)  # how long it counts for is learnt from those before it
+        dirty = [*changed, *((each, each) for each in points)]
+        for shorter, window in zip([None, *windows], windows, strict=False):
+            starts = {s for a, b in dirty for s in range(a - a % window, b + 1, window)}
+            for _, run in groupby(enumerate(sorted(starts)), lambda n: n[1] - n[0] * window):
+                self._roll_run([start for _, start in run], window, shorter)
+
+    def _neighbours(self, first: int, last: int) -> list[int]:
+        """They may have been the device's first or last, beyond which nothing is observed."""
+        before = self._timeline.latest_times(PERIODIC, first - 1, 1)
+        return before + self._timeline.times(PERIODIC, last, LATEST, 1)
+
+    def _roll_run(self, starts: list[int], window: int, shorter: int | None) -> None:
+        self._gaps = self._unobserved(starts[0], starts[-1] + window)
+        stored = self._results.at("rollup", window, starts)
+        whole = [start for start in starts if start > self._horizon]
+        for start in starts[: len(starts) - len(whole)]:
+            self._add_to_remains(start, window, stored.get(start))
+        if whole:
+            span = whole[0], whole[-1] + window
+            parts = self._from_rollups(*span, window, shorter) if shorter else self._from_readings(*span, window)
+            fresh = [self._result(start, window, *rest) for start, *rest in parts]
+            self._results.replace(window, [stored[each] for each in whole if each in stored], fresh)
+
+    def _add_to_remains(self, start: int, window: int, stored: Record | None) -> None:
+        """Some of its readings are gone, so only those that are newer than it can be added."""
+        if start <= self._timeline.forgotten_through:
+            return  # a repeat could no longer be told from a new reading
+        known = stored if stored and not stored.flags & RETRACTED else None
+        place = known.changed or known.id if known else 0
+        old = [(start, form_of(known, Rollup).metrics)] if known else []
+        for _, metrics, owner in self._from_readings(start, start + window, window, place):
+            result = self._result(start, window, rollups.combine(start, [*old, (start, metrics)]), owner)
+            self._results.replace(window, [stored] if stored else [], [result])
+
+    def _from_readings(
+        self, start: int, end: int, window: int, after_id: int = 0
+    ) -> Iterator[tuple[int, Metrics, _Owner]]:
+        for first, runs, shape in self._timeline.runs(start, end, window, after_id):
+            if metrics := rollups.summarise(first, runs):
+                yield first, metrics, (shape.project, shape.entity)
+
+    def _from_rollups(
+        self, start: int, end: int, window: int, shorter: int
+    ) -> Iterator[tuple[int, Metrics, _Owner]]:
+        found = self._results.at("rollup", shorter, range(start, end, shorter))
+        parts = [each for _, each in sorted(found.items()) if not each.flags & RETRACTED]
+        for number, group in groupby(parts, lambda each: each.key_time // window):
+            records = list(group)
+            metrics = [(each.key_time, each.values["metrics"]) for each in records]
+            owner = records[-1].project, records[-1].entity
+            yield number * window, rollups.combine(number * window, metrics), owner
+
+    def _unobserved(self, start: int, end: int) -> list[tuple[int, int]]:
+        gaps = [(each.key_time, form_of(each, Gap)) for each in self._results.touching("gap", start, end)]
+        return [(min(at + gap.expected, gap.end), gap.end) for at, gap in gaps]
+
+    def _result(self, start: int, window: int, metrics: Metrics, owner: _Owner) -> Result:
+        end, gaps = start + window, self._gaps
+        near = gaps[max(bisect_left(gaps, (start,)) - 1, 0) : bisect_left(gaps, (end,))]
+        ends = (EARLIEST, self._first), (self._covered_until, LATEST)
+        is_open = self.last < end and self._subject.now < end + GRACE
+        if is_open:
+            self.closes_at = min(end + GRACE, self.closes_at or LATEST)
+        form = Rollup(min(end, LATEST), rollups.observed(start, end, [*near, *ends]), is_open, metrics)
+        return Result("rollup", start, form, *owner)
