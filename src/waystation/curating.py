@@ -9,13 +9,13 @@ from msgspec import Struct
 from waystation import control
 from waystation.config.gateway import GatewayConfig
 from waystation.config.receiver import ReceiverConfig
+from waystation.derive.service import settle
 from waystation.merging import content
 from waystation.model import INVALID, RETRACTED, Record
 from waystation.store import opening
 from waystation.store.base import Store
 from waystation.timekeeping.correcting import Book, Curation, correct
 from waystation.timekeeping.jobs import RECORDS_PER_STEP
-from waystation.derive.service import settle
 from waystation.views.devices import present
 
 _POLL: Final = 0.1

@@ -68,7 +68,9 @@ class Gateway:
         self._intake = intake = Intake(pipeline, worker, self._clock, monitor, sorter)
         self._corrector = Corrector(store, worker, config.time_rules, intake.announce_commit)
         self._derivation = Derivation(store, worker, config.plan, self._now, intake.announce_commit)
-        self._health |= {self._derivation.health[n].name: self._derivation.health[n] for n in config.plan.lanes}
+        self._health |= {
+            self._derivation.health[n].name: self._derivation.health[n] for n in config.plan.lanes
+        }
         intake.after_commit = self._look_for_work
 
         self._forwarders: dict[str, Forwarder] = {}

@@ -6,12 +6,12 @@ from typing import Protocol
 
 from waystation import control
 from waystation.config.gateway import IMPORT_SOURCE, GatewayConfig
+from waystation.derive.service import settle
 from waystation.intake.batches import Batch, Tally
 from waystation.intake.pipeline import Pipeline
 from waystation.intake.redecoding import Redecoding
 from waystation.store import database, schema
 from waystation.store.gateway import GatewayStore
-from waystation.derive.service import settle
 from waystation.transport import Arrival
 
 

@@ -2,6 +2,9 @@
 
 import json
 from contextlib import ExitStack
+from typing import NamedTuple
+
+from msgspec.structs import astuple
 
 from waystation.clock import ClockSpan, Stamp
 from waystation.config import gateway
@@ -9,17 +12,21 @@ from waystation.config.database import read_postgres
 from waystation.config.files import ConfigFile
 from waystation.config.receiver import NO_FILE, ReceiverConfig
 from waystation.config.table import Table
+from waystation.derive.forms import result_of
+from waystation.derive.service import settle
 from waystation.intake.actor import Intake
 from waystation.intake.batches import Batch
 from waystation.intake.pipeline import Pipeline
 from waystation.intake.sorting import Sorter
 from waystation.liveness.monitor import Monitor
+from waystation.model import RESULT_KINDS
 from waystation.receiver.loading import Loader
 from waystation.store import database, opening, schema
 from waystation.store.gateway import GatewayStore
 from waystation.store.outbox import Outbox
 from waystation.store.progress import Progress
 from waystation.store.receiver import ReceiverStore
+from waystation.store.records import LIVENESS
 from waystation.store.tokens import Grant
 from waystation.timekeeping.jobs import take_step
 from waystation.transport import Arrival
@@ -49,6 +56,16 @@ def message(body, device="probe", path="mqtt", **facts):
     return Arrival(path, device if ":" in device else f"name:{device}", payload, **facts)
 
 
+class Derived(NamedTuple):
+    device: str
+    revision: int
+    kind: str
+    start: int
+    form: object
+    project: str | None
+    entity: str | None
+
+
 class _Inline(ExitStack):
     def records(self, invalid_too=True):
         return list(listing(self.store, None, invalid_too))
@@ -57,6 +74,19 @@ class _Inline(ExitStack):
         """Do what the daemon does in the background."""
         while take_step(self.store, self.config.time_rules):
             pass
+
+    def derive(self, now=NOW):
+        settle(self.store, self.config.time_rules, self.config.plan, now)
+
+    def results(self, *kinds):
+        """Those in force, of its own making, each with its device's name and its revision."""
+        sql = f"SELECT id FROM records WHERE type > {LIVENESS} AND flags = 0"
+        records = self.store.records.by_ids([n for (n,) in self.store.connection.execute(sql)])
+        return [
+            Derived(self.store.devices.get(r.device).name, r.revision, *astuple(result_of(r)))
+            for r in sorted(records, key=lambda r: (r.type, r.key_time, r.fingerprint, r.device))
+            if r.is_own_result and r.type in (kinds or RESULT_KINDS)
+        ]
 
     def values(self):
         return [record["values"] for record in self.records(invalid_too=False)]

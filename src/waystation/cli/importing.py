@@ -59,7 +59,7 @@ def _import_bundle(path: Path, file: BinaryIO, salvage: bool, as_json: bool) -> 
 
     counts = Counts()
     with Progress("imported"):
-        for counts in import_bundle(load_receiver(path, links=True), file, salvage=salvage):
+        for counts in import_bundle(load_receiver(path, links=False), file, salvage=salvage):
             show_progress(f"{counts.found} records so far")
     if as_json:
         print_json([counts])

@@ -2,13 +2,13 @@ from pathlib import Path
 
 import click
 
-from waystation import control
+from waystation import control, times
 from waystation.cli.common import config_option, load_config
 from waystation.config.gateway import GatewayConfig
 from waystation.config.receiver import ReceiverConfig
+from waystation.derive.service import settle
 from waystation.receiver.loading import assign_all
 from waystation.store import opening
-from waystation.timekeeping.jobs import take_step
 from waystation.writing import open_writer
 
 
@@ -17,8 +17,9 @@ from waystation.writing import open_writer
 def reload_command(path: Path) -> None:
     """Apply changes to the devices in a config, whether or not its daemon is running.
 
-    That covers names, profiles and assignments and, at a receiver on SQLite, limits and token
-    files. Records follow in the background, which `status` shows. All else needs a restart.
+    That covers names, profiles, assignments, what is derived and alarms and, at a receiver on
+    SQLite, limits and token files.
+    Records follow in the background, which `status` shows. All else needs a restart.
     """
     config = load_config(path, links=False, profiles=True)
     if isinstance(config, GatewayConfig):
@@ -34,11 +35,10 @@ def _reload_receiver(config: ReceiverConfig) -> str:
     with control.connect(config.store_path) as client:
         if client is not None:
             client.ask(control.ReloadDevices(str(config.path)), type(None))
-            return "Reloaded devices, limits and token files. Any other change needs a restart."
+            return "Reloaded devices, alarms, limits and token files. All else needs a restart."
     with opening.for_writing(config) as store:
         assign_all(store, config)
-        while take_step(store, config.time_rules):
-            pass
+        settle(store, config.time_rules, config.plan, times.now())
     if config.database is None:
         return "Reloaded."
     return (

@@ -97,7 +97,7 @@ def load(file: ConfigFile, *, links: bool, tokens: bool = False) -> ReceiverConf
         with file.section(table):
             site, name = read_name(table, "site"), read_name(table, "name") or name
             config.policies[site, name] = read_policy(table)
-    config.plan = read_plan(file, config.policies, config.policy, links)
+    config.plan = read_plan(file, config.policies, config.policy, links or tokens)
     with file.section():
         file.root.finish()
     file.raise_faults()

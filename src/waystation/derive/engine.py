@@ -101,7 +101,8 @@ class Engine:
     def has_collected(self, place: int) -> bool:
         connection, generation = self._store.connection, self._store.generation
         return all(
-            max(DirtyWindows(connection, n).cursor()[1], self._passed.get((generation, n), 0)) >= place
+            max(DirtyWindows(connection, n).cursor()[1], self._passed.get((generation, n), 0))
+            >= place
             for n in self.plan.lanes
         )
 
@@ -137,7 +138,9 @@ class Engine:
             types = mask_of(fold.reads)
             touched = [each for each in run if each.types & types]
             if touched and (last := max(each.last for each in touched)) > subject.timeline.horizon:
-                refolding = Refolding(subject, results, fold, min(each.first for each in touched), lane)
+                refolding = Refolding(
+                    subject, results, fold, min(each.first for each in touched), lane
+                )
                 if (rest := refolding.run(last)) is not None:
                     dirty.mark([Dirt(device, rest, max(rest, last), types)])
                 elif refolding.changes_at is not None:
@@ -159,7 +162,9 @@ class Engine:
                 gaps.annotate(subject.timeline, result)
             results.replace(0, stored, fresh)
 
-    def _roll(self, subject: Subject, results: Results, dirty: DirtyWindows, run: list[Dirt]) -> None:
+    def _roll(
+        self, subject: Subject, results: Results, dirty: DirtyWindows, run: list[Dirt]
+    ) -> None:
         spans = [(each.first, each.last) for each in run if each.types & _PERIODIC and each.count]
         edges = results.edges_of_changed("gap")
         if self.plan.windows and (spans or edges):

@@ -64,7 +64,7 @@ class Fold(ABC, Generic[S]):
     def finish(self, state: S, now: int) -> Ending:
         """What is still to come, if no further record is. It may spoil the state."""
 
-    def review(  # noqa: B027
+    def review(
         self, subject: Subject, stored: list[Result], fresh: list[Result], *, is_latest: bool
     ) -> None:
         """Add to results what does not follow from the items, before they replace the stored.

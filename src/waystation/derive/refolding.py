@@ -18,7 +18,9 @@ _encode = msgspec.msgpack.Encoder(order="sorted").encode
 
 
 class Refolding:
-    def __init__(self, subject: Subject, results: Results, fold: Fold[Any], first: int, lane: int) -> None:
+    def __init__(
+        self, subject: Subject, results: Results, fold: Fold[Any], first: int, lane: int
+    ) -> None:
         """`first` is the earliest time at which a record has come, changed or gone."""
         self.changes_at: int | None = None
         self._subject, self._results, self._fold = subject, results, fold
@@ -26,7 +28,9 @@ class Refolding:
         self._horizon = horizon = subject.timeline.horizon
         start = self._saved.latest(horizon, max(first - 1, horizon))
         self._state = (
-            fold.state_type() if start is None else msgspec.msgpack.decode(start.state, type=fold.state_type)
+            fold.state_type()
+            if start is None
+            else msgspec.msgpack.decode(start.state, type=fold.state_type)
         )
         self._at = start or Checkpoint(horizon, horizon + 1, CHECKPOINT_EVERY, b"")
         self._owned_from = self._at.settled
@@ -54,7 +58,9 @@ class Refolding:
         while self._at.time < time:
             times, items = self._fold.read(self._subject.timeline, self._at.time, time, 10_000)
             self._fold.feed(self._state, items)
-            self._at = self._checkpoint(times[-1] if len(times) >= 10_000 else time, CHECKPOINT_EVERY)
+            self._at = self._checkpoint(
+                times[-1] if len(times) >= 10_000 else time, CHECKPOINT_EVERY
+            )
         self._saved.save(self._at)
 
     def _advance(self, stop: int) -> int:

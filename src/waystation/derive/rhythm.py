@@ -31,10 +31,15 @@ def missed_interval(times: Sequence[int], index: int, configured: int | None) ->
             silence, min(times[index] - times[index - 1], times[index - 1] - times[index - 2])
         ):
             return None
-        sides = times[max(index - NEIGHBOURS, 0) : index + 1], times[index + 1 : index + NEIGHBOURS + 2]
+        sides = (
+            times[max(index - NEIGHBOURS, 0) : index + 1],
+            times[index + 1 : index + NEIGHBOURS + 2],
+        )
         # A lone interval may be a gap itself, so it is heard only if there is nothing better.
         usual = [usual_interval(each) or 0 for each in sides if len(each) > 2]
-        expected = max(usual) if usual else min(filter(None, map(usual_interval, sides)), default=None)
+        expected = (
+            max(usual) if usual else min(filter(None, map(usual_interval, sides)), default=None)
+        )
     return expected if expected is not None and _is_long(silence, expected) else None
 
 

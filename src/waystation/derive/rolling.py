@@ -44,9 +44,8 @@ class Roller:
             points.add(self.last)  # how long it counts for is learnt from those before it
         dirty = [*changed, *((each, each) for each in points)]
         for shorter, window in zip([None, *windows], windows, strict=False):
-            starts = {s for a, b in dirty for s in range(a - a % window, b + 1, window)}
-            for _, run in groupby(enumerate(sorted(starts)), lambda n: n[1] - n[0] * window):
-                self._roll_run([start for _, start in run], window, shorter)
+            for starts in _runs_of_windows(dirty, window):
+                self._roll_run(starts, window, shorter)
 
     def _neighbours(self, first: int, last: int) -> list[int]:
         """They may have been the device's first or last, beyond which nothing is observed."""
@@ -61,8 +60,12 @@ class Roller:
             self._add_to_remains(start, window, stored.get(start))
         if whole:
             span = whole[0], whole[-1] + window
-            parts = self._from_rollups(*span, window, shorter) if shorter else self._from_readings(*span, window)
-            fresh = [self._result(start, window, *rest) for start, *rest in parts]
+            parts = (
+                self._from_rollups(*span, window, shorter)
+                if shorter
+                else self._from_readings(*span, window)
+            )
+            fresh = [self._result(start, window, metrics, owner) for start, metrics, owner in parts]
             self._results.replace(window, [stored[each] for each in whole if each in stored], fresh)
 
     def _add_to_remains(self, start: int, window: int, stored: Record | None) -> None:
@@ -73,7 +76,9 @@ class Roller:
         place = known.changed or known.id if known else 0
         old = [(start, form_of(known, Rollup).metrics)] if known else []
         for _, metrics, owner in self._from_readings(start, start + window, window, place):
-            result = self._result(start, window, rollups.combine(start, [*old, (start, metrics)]), owner)
+            result = self._result(
+                start, window, rollups.combine(start, [*old, (start, metrics)]), owner
+            )
             self._results.replace(window, [stored] if stored else [], [result])
 
     def _from_readings(
@@ -95,8 +100,13 @@ class Roller:
             yield number * window, rollups.combine(number * window, metrics), owner
 
     def _unobserved(self, start: int, end: int) -> list[tuple[int, int]]:
-        gaps = [(each.key_time, form_of(each, Gap)) for each in self._results.touching("gap", start, end)]
-        return [(min(at + gap.expected, gap.end), gap.end) for at, gap in gaps]
+        """A gap that holds a reading is only waiting its turn to be retracted."""
+        gaps = [(r.key_time, form_of(r, Gap)) for r in self._results.touching("gap", start, end)]
+        return [
+            (min(at + gap.expected, gap.end), gap.end)
+            for at, gap in gaps
+            if gap.end > start and not self._timeline.times(PERIODIC, at, gap.end - 1, 1)
+        ]
 
     def _result(self, start: int, window: int, metrics: Metrics, owner: _Owner) -> Result:
         end, gaps = start + window, self._gaps
@@ -105,5 +115,14 @@ class Roller:
         is_open = self.last < end and self._subject.now < end + GRACE
         if is_open:
             self.closes_at = min(end + GRACE, self.closes_at or LATEST)
-        form = Rollup(min(end, LATEST), rollups.observed(start, end, [*near, *ends]), is_open, metrics)
+        form = Rollup(
+            min(end, LATEST), rollups.observed(start, end, [*near, *ends]), is_open, metrics
+        )
         return Result("rollup", start, form, *owner)
+
+
+def _runs_of_windows(spans: Sequence[tuple[int, int]], window: int) -> Iterator[list[int]]:
+    """The starts of those that the spans touch, with neighbours together."""
+    numbers = {n for first, last in spans for n in range(first // window, last // window + 1)}
+    for _, run in groupby(enumerate(sorted(numbers)), lambda each: each[1] - each[0]):
+        yield [number * window for _, number in run]

@@ -50,7 +50,9 @@ class Derivation:
                 await self._worker.run(self.engine.adopt, plan, self._now())
                 async with trio.open_nursery() as nursery:
                     for lane in plan.lanes:
-                        nursery.start_soon(supervise, self._derivers[lane].run, self.health[lane], _RETRY)
+                        nursery.start_soon(
+                            supervise, self._derivers[lane].run, self.health[lane], _RETRY
+                        )
                     if plan.alarms is not None:
                         worked = self._derivers[Lane.ALARMS].worked
                         notify = partial(plan.alarms.notify, self._store, self._worker, self._now)
@@ -59,7 +61,11 @@ class Derivation:
 
 
 def settle(
-    store: Store, rules: TimeRules, plan: Plan, now: int, report: Callable[[int], None] = lambda _: None
+    store: Store,
+    rules: TimeRules,
+    plan: Plan,
+    now: int,
+    report: Callable[[int], None] = lambda _: None,
 ) -> None:
     """Do all that a daemon would do in the background. `report` hears what is left to correct."""
     while take_step(store, rules):

@@ -1,7 +1,7 @@
 """Importing a bundle at a receiver, running or not."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import BinaryIO
 
@@ -9,12 +9,12 @@ from msgspec import Struct
 
 from waystation import control, times
 from waystation.config.receiver import ReceiverConfig
+from waystation.derive.service import settle
 from waystation.errors import UserError
 from waystation.receiver import access
 from waystation.receiver.loading import Loader, Shipment
 from waystation.store import opening
 from waystation.store.receiver import ReceiverStore
-from waystation.timekeeping.jobs import take_step
 from waystation.wire import bundles
 from waystation.wire.batches import BatchDecoder, Received
 from waystation.wire.messages import ProtocolError
@@ -83,14 +83,13 @@ def _way_in(config: ReceiverConfig, stack: ExitStack) -> Callable[[control.LoadB
     if (client := stack.enter_context(control.connect(config.store_path))) is not None:
         return partial(client.ask, kind=Counts)
     store = stack.enter_context(opening.for_writing(config))
+    return partial(load_batch, stack.enter_context(_settled(store, config)), config)
 
-    def load(request: control.LoadBundled) -> Counts:
-        counts = load_batch(store, config, request)
-        while take_step(store, config.time_rules):
-            pass
-        return counts
 
-    return load
+@contextmanager
+def _settled(store: ReceiverStore, config: ReceiverConfig) -> Iterator[ReceiverStore]:
+    yield store
+    settle(store, config.time_rules, config.plan, times.now())
 
 
 _DAMAGED = Counts(damaged_batches=1)

@@ -10,7 +10,7 @@ from waystation.config.policies import Assignment
 from waystation.config.receiver import ReceiverConfig
 from waystation.errors import LinkError
 from waystation.identity import Selection
-from waystation.model import Device, Record
+from waystation.model import RESULT_KINDS, Device, Record, digest
 from waystation.receiver.claimants import identify, is_undescribed, site_name
 from waystation.receiver.merger import Merger
 from waystation.store.claims import Claim, claim_key
@@ -146,6 +146,8 @@ class Loader:
             if (claimant := claimants.get(record.device)) is not None:
                 copy = record.duplicate()
                 copy.device = claimant.device
+                if copy.type in RESULT_KINDS:  # apart from ours, and from other gateways'
+                    copy.fingerprint = digest(self._gateway, copy.fingerprint)
                 for delivery in copy.deliveries:
                     delivery.gateway, delivery.event = self._gateway, 0
                 claim = self._store.new_claim(copy, claimant.id, batch)

@@ -9,9 +9,10 @@ from typing import Final, NoReturn
 
 import trio
 
-from waystation import control, curating, listening, service
+from waystation import control, curating, listening, service, times
 from waystation.config.files import ConfigFile
 from waystation.config.receiver import ReceiverConfig, load
+from waystation.derive.service import Derivation
 from waystation.errors import LinkError, UserError
 from waystation.receiver.bundles import load_batch
 from waystation.receiver.committing import Committer
@@ -79,21 +80,28 @@ def _reload(store: ReceiverStore, config: ReceiverConfig) -> None:
     new = load(ConfigFile(config.path), links=False, tokens=True)
     store.note_tokens(new.tokens)  # which also has each connection admitted again
     config.grants, config.tokens, config.policies = new.grants, new.tokens, new.policies
+    config.plan = new.plan
     assign_all(store, config)
 
 
 class Receiver:
     def __init__(self, config: ReceiverConfig, store: ReceiverStore, worker: Worker) -> None:
         self._config, self._store, self._worker = config, store, worker
-        self._corrector = Corrector(store, worker, config.time_rules, lambda: None)
-        self._hub = Hub(config, store, worker, self._corrector.look_for_work)
+        self._derivation = derivation = Derivation(
+            store, worker, config.plan, times.now, lambda: None
+        )
+        self._corrector = Corrector(store, worker, config.time_rules, derivation.look_for_work)
+        self._hub = Hub(config, store, worker, self._look_for_work)
         self._committer = Committer(self._hub)
         self._connections = Connections(self._hub, self._committer)
         self._tokens_noted_in = store.generation
 
     async def serve(self, listeners: list[trio.SocketListener]) -> None:
         config = self._config
-        actors: dict[str, Actor] = {"corrections": self._corrector.run}
+        actors: dict[str, Actor] = {
+            "corrections": self._corrector.run,
+            "derive": self._derivation.run,
+        }
         if self._store.is_shared:
             actors["store"] = self._watch
         else:
@@ -110,6 +118,10 @@ class Receiver:
             with trio.move_on_after(_FAREWELL_TIMEOUT, shield=True):
                 await self._committer.drain()  # the ends of connections
 
+    def _look_for_work(self) -> None:
+        self._corrector.look_for_work()
+        self._derivation.look_for_work()
+
     async def _watch(self, health: Health) -> NoReturn:
         """Nothing announces a restore, or a job whose writer has died, so this asks."""
         while True:
@@ -118,7 +130,7 @@ class Receiver:
             if (generation := self._store.generation) != self._tokens_noted_in:
                 await self._worker.run(self._store.note_tokens, self._config.tokens)
                 self._tokens_noted_in = generation
-            self._corrector.look_for_work()
+            self._look_for_work()
             health.up(f"connected to {self._config.database}")
             health.worked()
             await trio.sleep(_WATCH_INTERVAL)
@@ -136,5 +148,6 @@ class Receiver:
             if Path(request.config).resolve() != path.resolve():
                 raise UserError(f"The receiver that holds this store runs from {path}.")
             await self._worker.run(_reload, self._store, self._config)
-        self._corrector.look_for_work()
+            self._derivation.configure(self._config.plan)
+        self._look_for_work()
         return result

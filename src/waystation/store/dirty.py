@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Final
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from waystation.model import RecordType
 from waystation.store import queries
@@ -42,7 +43,9 @@ class DirtyWindows:
         return self._connection.execute(sql, (self._lane,)).get or (0, 0)
 
     def save_cursor(self, place: int) -> None:
-        self._connection.execute("UPDATE lanes SET collected = ? WHERE lane = ?", (place, self._lane))
+        self._connection.execute(
+            "UPDATE lanes SET collected = ? WHERE lane = ?", (place, self._lane)
+        )
 
     def restart(self, signature: int) -> None:
         """Times that records have left stay marked, as no change would show them again."""
@@ -77,13 +80,15 @@ class DirtyWindows:
         sql = f"""INSERT INTO dirty VALUES {{rows}} ON CONFLICT (lane, waits, device, hour)
             DO UPDATE SET {least("first")}, {least("last", ">")}, {least("due")},
             types = dirty.types | excluded.types, count = dirty.count + excluded.count"""
-        rows = [(self._lane, *k, d.first, d.last, d.types, d.count, d.due) for k, d in merged.items()]
+        rows = [
+            (self._lane, *k, d.first, d.last, d.types, d.count, d.due) for k, d in merged.items()
+        ]
         queries.in_bulk(self._connection, sql, rows)
 
     def wake(self, now: int) -> None:
         sql = f"DELETE FROM dirty WHERE lane = ? AND waits = 1 AND due <= ? RETURNING {_COLUMNS}"
         due = queries.all_rows(self._connection, sql, (self._lane, now))
-        self.mark([Dirt(*row[:4], min(row[4], 1)) for row in due])
+        self.mark([replace(Dirt(*row), due=0) for row in due])
 
     def next_due(self) -> int | None:
         sql = "SELECT min(due) FROM dirty WHERE lane = ? AND waits = 1"

@@ -12,7 +12,7 @@ from msgspec import Struct
 from waystation.model import INVALID, Record, RecordType
 from waystation.store import queries, timeline
 from waystation.store.base import Store
-from waystation.store.records import LIVENESS, TYPE_NUMBERS
+from waystation.store.records import TYPE_NUMBERS
 from waystation.times import EARLIEST, LATEST
 
 # Where a record stands in some order, and then its id.

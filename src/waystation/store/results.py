@@ -83,11 +83,15 @@ class Results:
     def _new_record(self, result: Result, fingerprint: int) -> Record:
         made, start = [Delivery("derived", "derive", self._now)], result.start
         values = asdict(result.form)
-        record = Record(self._device, result.kind, start, fingerprint, start, "derived", None, values, made)
+        record = Record(
+            self._device, result.kind, start, fingerprint, start, "derived", None, values, made
+        )
         record.project, record.entity = result.project, result.entity
         return record
 
-    def _select(self, kind: RecordType, fingerprint: int, rest: str, *bindings: int) -> list[Record]:
+    def _select(
+        self, kind: RecordType, fingerprint: int, rest: str, *bindings: int
+    ) -> list[Record]:
         key = self._device, TYPE_NUMBERS[kind], fingerprint
         rows = queries.all_rows(self._store.connection, f"{_SOURCE} {rest}", (*key, *bindings))
         return [self._ledger.hold(self._store.records.from_row(row)) for row in rows]

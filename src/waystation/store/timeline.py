@@ -31,11 +31,12 @@ _decode_rows = msgspec.json.Decoder(list[list[Any]]).decode
 def keep_index(store: Store, *, is_wanted: bool) -> None:
     """It costs a page for each device at each commit, so a gateway has it only to derive."""
     if not store.is_receivers:
-        store.connection.execute(
-            f"CREATE INDEX IF NOT EXISTS records_by_device ON records (device, {TIME}, type) WHERE {VALID}"
-            if is_wanted
-            else "DROP INDEX IF EXISTS records_by_device"
+        index = f"records_by_device ON records (device, {TIME}, type) WHERE {VALID}"
+        create, drop = (
+            f"CREATE INDEX IF NOT EXISTS {index}",
+            "DROP INDEX IF EXISTS records_by_device",
         )
+        store.connection.execute(create if is_wanted else drop)
 
 
 def forget_through(connection: queries.Connection, time: int) -> None:
@@ -115,7 +116,9 @@ class Timeline:
     ) -> list[Any]:
         rest, moment = self._source(types)
         sql = f"SELECT {columns} {rest} AND id + 0 > ? ORDER BY {moment}, {', '.join(_TIES)}"
-        return queries.all_rows(self._store.connection, sql, (self._device, after, through, after_id))
+        return queries.all_rows(
+            self._store.connection, sql, (self._device, after, through, after_id)
+        )
 
     def _source(self, types: Sequence[RecordType]) -> tuple[str, str]:
         """From FROM on, and the expression by which its index is ordered."""

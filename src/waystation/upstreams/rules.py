@@ -51,7 +51,9 @@ class Rules(Struct, frozen=True):
         is_retraction = self.traits.revises and record.revised is not None
         if record.flags & INVALID and not (self.traits.mirrors or is_retraction):
             return False
-        if record.type == "rollup" and (record.values["open"] or record.fingerprint not in self.rollups):
+        if record.type == "rollup" and (
+            record.values["open"] or record.fingerprint not in self.rollups
+        ):
             return False
         is_ours = self.projects is None or record.project in self.projects
         return is_ours and (self.devices is None or device in self.devices)
