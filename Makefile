@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin:/usr/sbin
 
-.PHONY: demo test lint bench bench-peer bench-corrections bench-paths bench-upstreams bench-fleet wheel-check servers clean
+.PHONY: demo test lint bench bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year wheel-check servers clean
 
 demo: .venv/runtime  ## A gateway, a receiver and simulated devices
 	@$(BIN)/python -m tests.demo
@@ -16,7 +16,7 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: bench-peer bench-corrections bench-paths bench-upstreams bench-fleet
+bench: bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year
 
 bench-peer: .venv/dev servers  ## Workload W beside ThingsBoard's gateway
 	$(BIN)/python -m tests.bench $(BENCH_ARGS)
@@ -32,6 +32,12 @@ bench-upstreams: .venv/dev servers  ## Every upstream, at full speed and on a sl
 
 bench-fleet: .venv/dev servers  ## Receivers on SQLite and PostgreSQL
 	$(BIN)/python -m tests.bench.fleet
+
+bench-derive: .venv/dev servers  ## Workload W with rollups, and late records in a large store
+	$(BIN)/python -m tests.bench.derive
+
+bench-year: .venv/dev servers  ## Disk and memory over a simulated year
+	$(BIN)/python -m tests.bench.year
 
 wheel-check: .venv/dev  ## Build the wheel and run it from outside the checkout
 	tools/check-wheel

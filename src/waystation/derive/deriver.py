@@ -18,6 +18,7 @@ _PAUSES: Final = {Lane.ALARMS: (0.1, 2.0), Lane.HISTORY: (2.0, 30.0)}
 _PAUSE_PER_SECOND_OF_WORK: Final = 10
 _YIELD_PER_SECOND_OF_WORK: Final = 3  # while records pour in
 _POURING: Final = 200  # records during one step
+_BETWEEN_LOOKS: Final = 0.1
 _LOOK_AT_CLOCK: Final = 60.0  # as it can step
 
 
@@ -52,13 +53,12 @@ class Deriver:
                 seconds += spent
                 health.worked()
             health.up("following the records")
-            if seconds:
-                await trio.sleep(min(max(seconds * _PAUSE_PER_SECOND_OF_WORK, shortest), longest))
+            pause = min(max(seconds * _PAUSE_PER_SECOND_OF_WORK, shortest), longest)
+            await trio.sleep(pause if seconds else _BETWEEN_LOOKS)
             due = await self._worker.run(engine.next_due, lane)
             wait = math.inf if due is None else min((due - self._now()) / SECOND, _LOOK_AT_CLOCK)
             with trio.move_on_after(max(wait, 0)):
                 await self._wanted.wait()
-            await trio.sleep(_PAUSES[Lane.ALARMS][0])
 
     async def _step(self) -> float | None:
         """The seconds that it took, if there was work."""

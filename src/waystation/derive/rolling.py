@@ -12,7 +12,7 @@ from waystation.derive.gaps import PERIODIC
 from waystation.derive.rollups import Metrics
 from waystation.model import RETRACTED, Record
 from waystation.store.results import Results
-from waystation.times import EARLIEST, LATEST, SECOND
+from waystation.times import EARLIEST, HOUR, LATEST, SECOND
 
 # Readings that are on their way as a window ends should not cost it a revision upstream.
 GRACE: Final = 5 * SECOND
@@ -122,7 +122,8 @@ class Roller:
 
 
 def _runs_of_windows(spans: Sequence[tuple[int, int]], window: int) -> Iterator[list[int]]:
-    """The starts of those that the spans touch, with neighbours together."""
+    """The starts of those that the spans touch, with neighbours of one hour together."""
     numbers = {n for first, last in spans for n in range(first // window, last // window + 1)}
-    for _, run in groupby(enumerate(sorted(numbers)), lambda each: each[1] - each[0]):
-        yield [number * window for _, number in run]
+    starts = [number * window for number in sorted(numbers)]
+    for _, run in groupby(enumerate(starts), lambda n: (n[1] - n[0] * window, n[1] // HOUR)):
+        yield [start for _, start in run]
