@@ -14,10 +14,11 @@ from msgspec.structs import replace
 from waystation import geo
 from waystation.derive.forms import Result, Segment
 from waystation.derive.tracks.fixes import Fix, apart
+from waystation.times import MINUTE
 
-# Both in idle radii. Leaving takes more than arriving, so that no jitter ends an idle period.
+# In idle radii. Leaving takes more than arriving, so that no jitter ends an idle period.
 _LEAVING: Final = 1.5
-_STRIDE: Final = 0.6
+_SETTLING: Final = 30 * MINUTE  # in which a receiver's slow wander averages out
 _DOUBT: Final = 2  # how far off a fix may be, in its stated accuracies
 _DECIMALS: Final = 7
 
@@ -88,7 +89,7 @@ class Segmenter(Struct):
             draft.latest, draft.stay = fix, self._new_stay(fix, draft.tally)
             return ended
         # Once it is sure the centre stays put, so a late fix changes no later state.
-        if _DOUBT * stay.weight**-0.5 > self.radius:
+        if fix.time - stay.centre.time < _SETTLING or _DOUBT * stay.weight**-0.5 > self.radius:
             self._join(stay, fix)
         draft.tally, draft.latest = _wait(draft.tally, draft.latest, fix), fix
         return []
@@ -110,8 +111,9 @@ class Segmenter(Struct):
     def _count(self, tally: Tally, previous: Fix, fix: Fix) -> Tally:
         """Distance grows by strides that are too long to be jitter."""
         tally, mark = _wait(tally, previous, fix), tally.mark
-        stride = apart(mark, fix)
-        if stride < max(_STRIDE * self.radius, _DOUBT * hypot(mark.accuracy, fix.accuracy)):
+        stride, doubt = apart(mark, fix), _DOUBT * hypot(mark.accuracy, fix.accuracy)
+        is_sharp = fix.accuracy > 0 and doubt < self.radius / 3
+        if stride < (self.radius / 2 if is_sharp else max(self.radius, doubt)):
             return tally
         unseen = 0.0
         if fix.after_gap:
