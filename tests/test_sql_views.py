@@ -80,6 +80,8 @@ def test_the_documented_queries_work_for_the_documented_role_and_use_the_index(f
     for sql in panels[:-1]:
         plan = str(postgres.sql(f"EXPLAIN {sql}", user="grafana"))
         assert "records_by_device" in plan and "Seq Scan on records" not in plan
+    for view in ("rollups", "derived"):
+        assert postgres.sql(f"SELECT * FROM {view}", user="grafana") == []
     for sql in ("SELECT * FROM tokens", "BEGIN; LOCK TABLE store IN EXCLUSIVE MODE"):
         with pytest.raises(psycopg.errors.InsufficientPrivilege):
             postgres.sql(sql, user="grafana")

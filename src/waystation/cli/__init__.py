@@ -20,6 +20,7 @@ _MODULES: Final = {
     "devices": "devices",
     "state": "devices",
     "records": "records",
+    "derived": "derived",
     "trace": "trace",
     "events": "events",
     "import": "importing",

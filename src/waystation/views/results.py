@@ -20,7 +20,7 @@ def show_result(device: Device, record: Record, arrives_at: int | None = None) -
 
 def show_whole(device: Device, record: Record, arrives_at: int | None = None) -> View:
     """With a rollup's `metrics` together, so that a revision replaces them all."""
-    view = {"kind": record.type, "device": device.name} | facts_of(record, arrives_at)
+    view: View = {"kind": record.type, "device": device.name, **facts_of(record, arrives_at)}
     view |= {name: format_time(view[name]) for name in TIME_NAMES if name in view}
     view |= {"key": format_key(device.uid, record)}
     view |= {"project": record.project, "entity": record.entity}

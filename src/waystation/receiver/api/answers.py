@@ -9,20 +9,23 @@ import msgspec
 from msgspec import Struct
 
 from waystation.config.receiver import ReceiverConfig
+from waystation.derive.plan import WINDOWS
 from waystation.errors import UserError
 from waystation.identity import Selection, parse_key
 from waystation.liveness.monitor import Sighting
 from waystation.model import INVALID, RETRACTED, Device, Record
-from waystation.packing import Natural
+from waystation.packing import Natural, Offset
 from waystation.receiver.api import parameters
 from waystation.receiver.api.cursors import InTime, Walk
 from waystation.receiver.api.problems import ApiError, bad_parameter
 from waystation.store import feed
+from waystation.store.derived import Sought, find_places
 from waystation.store.feed import Spot, Wanted
 from waystation.store.receiver import ReceiverStore
 from waystation.store.tokens import Grant
 from waystation.times import format_time, now
 from waystation.views import devices as device_views
+from waystation.views.derived import Listing
 from waystation.views.records import View, show_records
 from waystation.views.status import gateways_heard
 from waystation.views.trace import trace
@@ -109,6 +112,27 @@ def record(reader: Reader, query: parameters.RecordQuery) -> View:
             if is_visible(view["key"]):  # a gateway's key may lead to another device's record
                 return view
     raise ApiError(404, "There is no record with this key.")
+
+
+def derived(reader: Reader, query: parameters.DerivedQuery) -> Page:
+    """A cursor names a start and a device, and how many of their lines have been given."""
+    store, chosen, span = reader.store, reader.narrowed_to(query), query.span()
+    sought = Sought(
+        query.kind, chosen, *span, WINDOWS.get(query.window or ""), query.metric, query.all
+    )
+    question = "derived", _filters(query), query.kind, span, query.window, query.metric, query.all
+    walk = Walk[tuple[int, int, int]](store, tuple[Offset, Natural, Natural], question, chosen)
+    start, device, _ = after = walk.resume(query.cursor) or (sought.start, 0, 0)
+    places, onward = find_places(store, sought, (start, device), query.limit + 1)
+    lines = (
+        ((*place, number), view)
+        for place, views in Listing(store, reader.config.plan, sought).at(places)
+        for number, view in enumerate(views, 1)
+    )
+    page = _page_of((each for each in lines if each[0] > after), query.limit, walk)
+    if onward and not page.more:
+        return Page(page.items, walk.cursor_at((*onward, 0)), True)
+    return page
 
 
 def devices(reader: Reader, query: parameters.DevicesQuery) -> Page:

@@ -49,6 +49,14 @@ ENDPOINTS: Final = (
         410,
     ),
     Endpoint(
+        "/v1/derived",
+        "Derived results of one kind in the order of their starts. Of a rollup, each metric.",
+        answers.derived,
+        parameters.DerivedQuery,
+        forms.DerivedPage,
+        410,
+    ),
+    Endpoint(
         "/v1/devices",
         "Devices with their liveness, in the order in which they were first heard.",
         answers.devices,
@@ -99,20 +107,20 @@ def _operation(endpoint: Endpoint, schema: object, problem: object) -> dict[str,
     return {
         "operationId": endpoint.answer.__name__,
         "summary": endpoint.summary,
-        "parameters": [_parameter(each) for each in msgspec.structs.fields(endpoint.query)],
+        "parameters": [_parameter(endpoint, f) for f in msgspec.structs.fields(endpoint.query)],
         "responses": {"200": _response("The answer.", schema)}
         | {str(status): _response(PROBLEMS[status][1], problem) for status in statuses},
     }
 
 
-def _parameter(field: msgspec.structs.FieldInfo) -> dict[str, Any]:
+def _parameter(endpoint: Endpoint, field: msgspec.structs.FieldInfo) -> dict[str, Any]:
     schema = msgspec.json.schema(field.type)
     schema = schema.get("anyOf", [schema])[0]  # a query has no null: one leaves the parameter out
     if field.default not in (None, msgspec.NODEFAULT):
         schema["default"] = field.default
     return {
         "name": field.encode_name,
-        "in": "path" if field.required else "query",
+        "in": "path" if f"{{{field.name}" in endpoint.path else "query",
         "required": field.required,
         "description": schema.pop("description"),
         "schema": schema,

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal, NotRequired, TypeAlias, TypedDict
 
 from msgspec import Meta
 
+from waystation.derive.forms import Explanation
 from waystation.liveness.states import Liveness
-from waystation.model import FLAG_NAMES, Path, TimeSource
-from waystation.receiver.api.parameters import ShownType
+from waystation.model import FLAG_NAMES, Path, ResultKind, TimeSource
+from waystation.receiver.api.parameters import ShownType, Window
 from waystation.receiver.api.problems import PROBLEMS
 
 Time: TypeAlias = Annotated[datetime, Meta(tz=True)]
@@ -121,6 +122,57 @@ class Gateway(TypedDict):
     failing: NotRequired[dict[str, str]]
 
 
+class Derived(TypedDict):
+    """A conclusion from readings. Names in _s are of seconds, and those in _m of metres."""
+
+    kind: ResultKind
+    device: str
+    site: str
+    gateway: Annotated[str | None, Meta(description="That derived it. Null for the receiver.")]
+    key: Annotated[str, Meta(description="The metrics of one rollup share it.")]
+    revision: int
+    retracted: bool
+    start: Time
+    end: Annotated[Time | None, Meta(description="Null while an alarm lasts.")]
+    duration_s: float | None
+    computed_at: Time
+    project: str | None
+    entity: str | None
+    ongoing: NotRequired[Annotated[bool, Meta(description="Of all but gaps.")]]
+    # Of a rollup.
+    window: NotRequired[Window]
+    observed: NotRequired[Annotated[float, Meta(description="The window's share in no gap.")]]
+    metric: NotRequired[str]
+    count: NotRequired[int]
+    min: NotRequired[float]
+    max: NotRequired[float]
+    mean: NotRequired[float]
+    last: NotRequired[float]
+    # Of a gap.
+    explanation: NotRequired[Explanation]
+    expected_s: NotRequired[float]
+    quiet_s: NotRequired[float]
+    dark_s: NotRequired[float]
+    unknown_s: NotRequired[float]
+    # Of a trip or an idle period.
+    observed_s: NotRequired[float]
+    inferred_s: NotRequired[float]
+    distance_m: NotRequired[float]
+    observed_m: NotRequired[float]
+    inferred_m: NotRequired[float]
+    start_lat: NotRequired[float]
+    start_lon: NotRequired[float]
+    end_lat: NotRequired[float]
+    end_lon: NotRequired[float]
+    # Of an alarm.
+    rule: NotRequired[str]
+    rule_type: NotRequired[str]
+    value: NotRequired[float | None]
+    raised_at: NotRequired[Time]
+    announced_at: NotRequired[Time | None]
+    backfill: NotRequired[Annotated[bool, Meta(description="It came too late to be news.")]]
+
+
 class _Page(TypedDict):
     next: Annotated[str | None, Meta(description="The cursor to go on from. Null at the end.")]
     more: Annotated[bool, Meta(description="Whether to ask again, even after an empty page.")]
@@ -128,6 +180,10 @@ class _Page(TypedDict):
 
 class RecordPage(_Page):
     items: list[Record]
+
+
+class DerivedPage(_Page):
+    items: list[Derived]
 
 
 class DevicePage(_Page):

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, field, inspect
 
 from waystation import times
 from waystation.config.table import suggest
+from waystation.model import ResultKind
 from waystation.receiver.api.problems import bad_parameter
 
 MAX_LIMIT: Final = 1000
@@ -16,6 +17,7 @@ MAX_WAIT: Final = 60
 _MAX_REPEATS: Final = 64
 
 ShownType: TypeAlias = Literal["measurement", "position", "state", "event"]
+Window: TypeAlias = Literal["1m", "1h", "1d"]
 _Text: TypeAlias = Annotated[str, Meta(min_length=1, max_length=256)]
 _TIME: Final = "A date, which begins at midnight UTC, or a date and time with its zone."
 
@@ -50,10 +52,7 @@ class DevicesQuery(PageQuery, frozen=True):
     site: _Site | None = None
 
 
-class RecordsQuery(DevicesQuery, frozen=True):
-    type: _Types = field(default_factory=list)
-    project: Annotated[_Text, Meta(description="As assigned at the record's time.")] | None = None
-    entity: Annotated[_Text, Meta(description="As assigned at the record's time.")] | None = None
+class _SpanQuery(DevicesQuery, frozen=True):
     start: (
         Annotated[_Text, Meta(description=f"The first time. {_TIME}", examples=["2026-07-01"])]
         | None
@@ -65,8 +64,6 @@ class RecordsQuery(DevicesQuery, frozen=True):
         ]
         | None
     ) = None
-    all: Annotated[bool, Meta(description="Add invalid records and conflicts.")] = False
-    order: Annotated[Literal["oldest", "newest"], Meta(description="Which come first.")] = "oldest"
 
     def span(self) -> tuple[int, int]:
         start = times.EARLIEST if self.start is None else _moment("from", self.start)
@@ -74,6 +71,26 @@ class RecordsQuery(DevicesQuery, frozen=True):
         if end <= start:
             raise bad_parameter("until", "is not after from", "It is the first time left out.")
         return start, end
+
+
+class RecordsQuery(_SpanQuery, frozen=True):
+    type: _Types = field(default_factory=list)
+    project: Annotated[_Text, Meta(description="As assigned at the record's time.")] | None = None
+    entity: Annotated[_Text, Meta(description="As assigned at the record's time.")] | None = None
+    all: Annotated[bool, Meta(description="Add invalid records and conflicts.")] = False
+    order: Annotated[Literal["oldest", "newest"], Meta(description="Which come first.")] = "oldest"
+
+
+class DerivedQuery(_SpanQuery, frozen=True, kw_only=True):
+    kind: Annotated[ResultKind, Meta(description="Which results.")]
+    window: Annotated[Window, Meta(description="Only rollups of this length.")] | None = None
+    metric: Annotated[_Text, Meta(description="Only this metric of rollups.")] | None = None
+    all: Annotated[bool, Meta(description="Add retracted results.")] = False
+
+    def __post_init__(self) -> None:
+        if self.kind != "rollup" and (self.window or self.metric):
+            name = "window" if self.window else "metric"
+            raise bad_parameter(name, "is only for rollups", "Leave it out, or give kind=rollup.")
 
 
 class ChangesQuery(DevicesQuery, frozen=True):
@@ -101,7 +118,7 @@ Q = TypeVar("Q", bound=Query)
 
 
 def parse(kind: type[Q], path: dict[str, str], pairs: Iterable[tuple[str, str]]) -> Q:
-    fields = {each.encode_name: each for each in msgspec.structs.fields(kind) if not each.required}
+    fields = {f.encode_name: f for f in msgspec.structs.fields(kind) if f.name not in path}
     given: dict[str, list[str]] = {}
     for name, text in pairs:
         if name not in fields:
@@ -119,6 +136,10 @@ def parse(kind: type[Q], path: dict[str, str], pairs: Iterable[tuple[str, str]])
         except msgspec.ValidationError:
             raise bad_parameter(name, "has a bad value", f"Give {_expected(info)}.") from None
         values[fields[name].name] = value
+    for name, each in fields.items():
+        if each.required and name not in given:
+            expected = _expected(_bare(inspect.type_info(each.type)))
+            raise bad_parameter(name, "is missing", f"Give {expected}.")
     return kind(**values)
 
 
