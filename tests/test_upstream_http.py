@@ -76,6 +76,8 @@ async def test_a_batch_keeps_readings_retractions_and_liveness_apart(server, mor
                 "liveness": "dark",
             }
         ],
+        "derived": [],
+        "derived_retractions": [],
     }
 
 

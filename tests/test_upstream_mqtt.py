@@ -17,14 +17,16 @@ from tests.support.processes import source, wait_until, waystation
 from tests.support.relay import Relay
 from tests.support.targets.mqtt import Server
 from waystation import values
+from waystation.clock import Clock
 from waystation.config.table import ConfigError, Table
 from waystation.errors import LinkError, RefusedError, leaves
 from waystation.model import RETRACTED, Delivery, Device, Record
+from waystation.timekeeping.keeper import Keeper
 from waystation.upstreams import mqtt
 from waystation.upstreams.interface import Answer, Page, Sender, UpstreamContext
 from waystation.upstreams.mqtt import topics
 
-SENDER = Sender("ridge-1", "north", "store", "hq", None, None)
+SENDER = Sender("ridge-1", "north", "store", "hq", Keeper(Clock(trust_system=True), None), None)
 
 
 def configure(settings, folder, build=mqtt.build):
@@ -271,6 +273,7 @@ def test_a_server_of_another_kind_is_a_plain_failure(tmp_path, reply):
         ('topic = "a/{name}"', r"It may hold \{gateway\}"),
         ('status_topic = "a/{device}"', "status_topic: is not a topic template"),
         ('liveness_topic = "a/b"', "same for all devices"),
+        ('topic = "a/{device}"\nderived_topic = "a/{device}"', "derived_topic: is the same as"),
     ],
 )
 def test_bad_templates_are_explained(tmp_path, keys, fault):
@@ -285,12 +288,15 @@ def test_check_finds_loops_shared_ids_and_records_in_clear(site):
     gateway = site.gateway(
         source("mqtt", "mqtt://127.0.0.1", 'client_id = "ours"')
         + upstream("loop", 'topic = "devices/{device}/telemetry"')
+        + upstream("echo", 'derived_topic = "devices/{kind}/telemetry"')
+        + upstream("sound-too", 'derived_topic = "devices/{device}/{kind}"')
         + upstream("twin", 'client_id = "ours"')
         + upstream("clear", "", "mqtt://broker.example")
         + upstream("sound", 'topic = "devices/{device}/{type}"')
     )
     faults = waystation("check", "-c", gateway.config).stderr
     assert "upstreams.loop.topic: would feed our own messages back into sources.mqtt" in faults
+    assert "upstreams.echo.derived_topic: would feed our own messages back" in faults
     assert "upstreams.twin.client_id: is also that of sources.mqtt" in faults
     assert "upstreams.clear.url: would expose all records" in faults
     assert "sound" not in faults

@@ -187,7 +187,7 @@ def test_an_hour_of_backlog_keeps_within_every_rate():
     limits.hear(json.dumps({"gatewayRateLimits": rates}).encode())
     packer, sent, now = Packer(limits, "", "default"), 0, 0.0
     while now < 3600:
-        shipment = packer.pack(page(*map(record, range(sent + 1, sent + 21))), now)
+        shipment = packer.pack(page(*map(record, range(sent + 1, sent + 21))), now, NOW)
         sent += 20 - len(shipment.left)
         assert 2 * sent <= min(100 * (now + 1), 15_000 * (now / 3600 + 1))
         now = max(now, limits.devices.ready_at(40))

@@ -9,11 +9,13 @@ from waystation.cli.output import print_json, print_table
 from waystation.config.gateway import GatewayConfig
 from waystation.config.table import suggest
 from waystation.errors import UserError
+from waystation.model import RESULT_KINDS
 from waystation.store import opening
 from waystation.store.base import Store
 from waystation.store.outbox import Outbox, saved_progress
 from waystation.store.progress import Replay
 from waystation.views.records import View, show_record
+from waystation.views.results import show_whole
 
 _upstream_argument = click.argument("upstream", required=False)
 
@@ -32,10 +34,9 @@ def set_aside_command(path: Path, upstream: str | None, as_json: bool) -> None:
     control.live_status(config.store_path)  # which has a running gateway save the latest
     with opening.for_reading(config) as store:
         views = (view for name in names for view in _set_aside(store, name))
-        columns = ("upstream", "time", "device", "key", "refusal")
         if as_json:
             print_json(views)
-        elif not print_table(columns, ([view[name] for name in columns] for view in views)):
+        elif not print_table(("upstream", "time", "device", "key", "refusal"), map(_row, views)):
             click.echo("Nothing is set aside.")
 
 
@@ -86,7 +87,15 @@ def choose_upstream(config: GatewayConfig, name: str | None) -> str:
 def _set_aside(store: Store, name: str) -> Iterator[View]:
     for record, refusal in Outbox(store, name, saved_progress(store, name).mirrors).set_aside():
         why = {"refusal": refusal.reason, "refused_at": times.format_time(refusal.at)}
-        yield {"upstream": name, **why, **show_record(store.devices.get(record.device), record)}
+        show = show_whole if record.type in RESULT_KINDS else show_record
+        yield {"upstream": name, **why, **show(store.devices.get(record.device), record)}
+
+
+def _row(view: View) -> tuple[object, ...]:
+    time, refusal = view.get("time"), view["refusal"]
+    if "kind" in view:
+        time, refusal = view["start"], f"{refusal} (a derived {view['kind']})"
+    return view["upstream"], time, view["device"], view["key"], refusal
 
 
 def _send_again(

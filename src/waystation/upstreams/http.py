@@ -11,25 +11,31 @@ import msgspec
 
 from waystation.config import network
 from waystation.config.table import Table
+from waystation.model import RESULT_KINDS
 from waystation.times import SECOND
 from waystation.upstreams import posting
 from waystation.upstreams.http_client import Request, Response
 from waystation.upstreams.interface import Page, Sender, Traits, UpstreamContext
 from waystation.views.records import View, show_record
+from waystation.views.results import show_whole
 
 _ENCODERS: Final[dict[str, Callable[[Any], bytes]]] = {
     "json": msgspec.json.encode,
     "msgpack": msgspec.msgpack.encode,
 }
 _RETRACTION_FIELDS: Final = ("key", "revision", "device", "type", "flags")
+_DERIVED_RETRACTION_FIELDS: Final = ("key", "revision", "device", "kind", "start", "computed_at")
 _LIVENESS_FIELDS: Final = ("key", "revision", "device", "time", "ingested_at")
 
 
-def batch(page: Page, gateway: str, site: str) -> View:
+def batch(page: Page, gateway: str, site: str, now: int | None) -> View:
     """Only readings are under `records`, so a consumer that knows no other list is not misled."""
-    records, retractions, liveness = [], [], []
+    records, retractions, liveness, results = [], [], [], []
     # The order of a page depends on when it was made, and its id must not.
     for record in sorted(page.records, key=lambda record: record.id):
+        if record.type in RESULT_KINDS:
+            results.append(show_whole(page.devices[record.device], record, now))
+            continue
         view = show_record(page.devices[record.device], record)
         if not view["valid"]:
             retractions.append({name: view[name] for name in _RETRACTION_FIELDS})
@@ -43,6 +49,12 @@ def batch(page: Page, gateway: str, site: str) -> View:
         "records": records,
         "retractions": retractions,
         "liveness": liveness,
+        "derived": [view for view in results if not view["retracted"]],
+        "derived_retractions": [
+            {name: view[name] for name in _DERIVED_RETRACTION_FIELDS}
+            for view in results
+            if view["retracted"]
+        ],
     }
 
 
@@ -66,12 +78,16 @@ class WebhookApi(posting.Api):
             self._headers["Authorization"] = f"Bearer {network.read_token(table)}"
 
     def request(self, page: Page, sender: Sender) -> Request:
-        body = self._encode(batch(page, sender.gateway, sender.site))
+        now = sender.keeper.clock.stamp().at
+        body = self._encode(batch(page, sender.gateway, sender.site, None))
         message_id = "msg_" + blake2b(b"%d.%b" % (page.replay, body), digest_size=16).hexdigest()
+        if any(record.type == "alarm" for record in page.records):
+            # One may turn into backfill between two attempts, which must not change the id.
+            body = self._encode(batch(page, sender.gateway, sender.site, now))
         headers = self._headers | {"webhook-id": message_id, "Idempotency-Key": message_id}
         if self._keys:
             # Before compression, as the standard's libraries verify only text.
-            seconds = sender.keeper.clock.stamp().at // SECOND
+            seconds = now // SECOND
             headers["webhook-timestamp"] = str(seconds)
             headers["webhook-signature"] = sign(self._keys, message_id, seconds, body)
         request = Request(self._path, headers, body)

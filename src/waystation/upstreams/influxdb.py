@@ -36,7 +36,7 @@ class InfluxApi(posting.Api):
             self._headers["Authorization"] = authorization
 
     def request(self, page: Page, sender: Sender) -> Request:
-        request = Request(self._target, self._headers, line_protocol.encode(page, sender.site))
+        request = Request(self._target, self._headers, line_protocol.encode(page, sender))
         return posting.gzipped(request) if self.gzips else request
 
     def doubt(self, response: Response, page: Page) -> str | None:

@@ -9,32 +9,54 @@ from urllib.parse import quote
 import msgspec
 
 from waystation.identity import format_key
-from waystation.model import FLAG_NAMES, Record
-from waystation.upstreams.interface import Page
-from waystation.upstreams.points import fine_time, is_rounded_by_float
+from waystation.model import FLAG_NAMES, RESULT_KINDS, Record
+from waystation.upstreams.interface import Page, Sender
+from waystation.upstreams.points import fine_time, is_rounded_by_float, overwriting_facts
+from waystation.views.results import TIME_NAMES
 
 # A value with one of these names, or with one that starts with "_", goes under "values/".
 _TAKEN: Final = frozenset(
     {"time", "site", "device", "values"}
     | {"key", "revision", "ingested_at", "time_source", "flags", "project", "entity"}
 )
+_RESULTS_INTEGERS: Final = frozenset({*TIME_NAMES, "revision", "count"})
 # What no backslash makes safe in a name on every server, and what would look like its encoding.
 _UNSAFE: Final = re.compile(r'[\x00-\x1f"\\]|%(?=[0-9A-Fa-f]{2})')
 _NAME_ESCAPES: Final = str.maketrans({",": r"\,", "=": r"\=", " ": r"\ "})
 _TEXT_ESCAPES: Final = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\\n", "\r": r"\\r"})
 
 
-def encode(page: Page, site: str) -> bytes:
+def encode(page: Page, sender: Sender) -> bytes:
     tags = {
-        number: f"device={_name(device.name)},site={_name(site)}"
+        number: f"device={_name(device.name)},site={_name(sender.site)}"
         for number, device in page.devices.items()
     }
-    lines = [
-        f"{record.type},{tags[record.device]} {_fields(record, page.devices[record.device].uid)} "
-        f"{fine_time(record, 1_000_000)}\n"
-        for record in page.records
-    ]
+    lines: list[str] = []
+    for record in page.records:
+        series, uid = f"{record.type},{tags[record.device]}", page.devices[record.device].uid
+        if record.type in RESULT_KINDS:
+            lines += _result_lines(series, record, uid, sender)
+        else:
+            lines.append(f"{series} {_fields(record, uid)} {fine_time(record, 1_000_000)}\n")
     return "".join(lines).encode()
+
+
+def _result_lines(series: str, result: Record, uid: str, sender: Sender) -> Iterator[str]:
+    """Its tags and its time are what no revision changes, so each overwrites the last."""
+    facts = overwriting_facts(result, sender.keeper.clock.stamp().at)
+    facts["key"] = format_key(uid, result)
+    facts |= {"project": result.project or "", "entity": result.entity or ""}
+    # What two gateways conclude about one device may differ.
+    tags = {"gateway": sender.gateway} | {n: facts.pop(n) for n in ("rule", "window") if n in facts}
+    for metric, statistics in facts.pop("metrics", {None: {}}).items():
+        named = tags if metric is None else tags | {"metric": metric}
+        fields: list[str] = []
+        for name, value in (facts | statistics).items():
+            fields += (
+                [f"{name}={value}i"] if name in _RESULTS_INTEGERS else _value_fields(name, value)
+            )
+        tagged = "".join(f",{tag}={_name(text)}" for tag, text in named.items())
+        yield f"{series}{tagged} {','.join(fields)} {result.key_time * 1_000_000}\n"
 
 
 def _fields(record: Record, uid: str) -> str:

@@ -14,7 +14,7 @@ from waystation import times
 from waystation.config import network
 from waystation.config.table import Table
 from waystation.errors import LinkError, RefusedError
-from waystation.model import Record
+from waystation.model import READING_TYPES, RESULT_KINDS, Device, Record
 from waystation.transports.mqtt.broker import Broker, read_login
 from waystation.transports.mqtt.subscriber import Subscriber
 from waystation.upstreams import publishing
@@ -31,12 +31,14 @@ from waystation.upstreams.mqtt import topics
 from waystation.upstreams.publishing.client import BAD_PAYLOAD, TOO_LARGE, Message
 from waystation.upstreams.publishing.recent import MAX_DEVICES, NewestLiveness
 from waystation.views.records import show_record
+from waystation.views.results import show_whole
 
 log = logging.getLogger(__name__)
 
 _TEMPLATES: Final = {
     "topic": ("waystation/{gateway}/records/{device}/{type}", ("device", "type")),
     "liveness_topic": ("waystation/{gateway}/liveness/{device}", ("device",)),
+    "derived_topic": ("waystation/{gateway}/derived/{device}/{kind}", ("device", "kind")),
     "status_topic": ("waystation/{gateway}/status", ()),
 }
 # Any other code says that the broker cannot take the message just now.
@@ -55,6 +57,7 @@ class MqttUpstream(Struct):
     retain: bool
     topic: str
     liveness_topic: str
+    derived_topic: str
     status_topic: str
     traits: Traits = Traits(revises=True, heartbeat=times.MINUTE)
     newest: NewestLiveness = field(default_factory=NewestLiveness)
@@ -90,17 +93,10 @@ class _MqttLink(Link):
         self._topic = lru_cache(MAX_DEVICES)(fill)
 
     async def send(self, page: Page) -> None:
-        upstream, messages = self._upstream, []
         if self._pulse is None:  # with heartbeats off, our last will would stand
             self._pulse = self._status()
             await self._publisher.pulse(self._pulse)
-        for record in page.records:
-            device, template, retain = page.devices[record.device], upstream.topic, False
-            if record.type == "liveness":
-                template = upstream.liveness_topic
-                retain = upstream.retain and upstream.newest.admits(record)
-            topic = self._topic(template, device=device.name, type=record.type)
-            messages.append(Message(topic, json.encode(show_record(device, record)), retain))
+        messages = [self._message(page.devices[record.device], record) for record in page.records]
         self._pages.append((page.records, messages))
         await self._publisher.publish(messages)
 
@@ -115,7 +111,7 @@ class _MqttLink(Link):
             raise LinkError(f"{self._upstream.address} cannot take messages now (code {code:#x})")
         # A refusal is the record's own only if the broker takes something from us after it.
         doubtful = frozenset(takewhile(codes.__contains__, (each.id for each in reversed(records))))
-        has_own_topic = all(record.type == "liveness" for record in records)
+        has_own_topic = all(record.type not in READING_TYPES for record in records)
         if doubtful and (has_own_topic or await self._publisher.probe(self._status())):
             doubtful = frozenset()
         if len(doubtful) == len(records):
@@ -136,6 +132,19 @@ class _MqttLink(Link):
         self._pulse = self._status()
         await self._publisher.pulse(self._pulse)
 
+    def _message(self, device: Device, record: Record) -> Message:
+        upstream = self._upstream
+        if record.type in RESULT_KINDS:
+            topic = self._topic(upstream.derived_topic, device=device.name, kind=record.type)
+            now = self._sender.keeper.clock.stamp().at
+            return Message(topic, json.encode(show_whole(device, record, now)))
+        template, retain = upstream.topic, False
+        if record.type == "liveness":
+            template = upstream.liveness_topic
+            retain = upstream.retain and upstream.newest.admits(record)
+        topic = self._topic(template, device=device.name, type=record.type)
+        return Message(topic, json.encode(show_record(device, record)), retain)
+
     def _status(self) -> Message:
         return self._upstream.status(self._sender, "live", self._facts)
 
@@ -150,13 +159,16 @@ def build(table: Table, context: UpstreamContext) -> MqttUpstream:
     if "{device}" not in templates["liveness_topic"]:
         fix = "Put {device} in it, as a broker retains one message for each topic."
         raise table.fault("liveness_topic", "is the same for all devices", fix)
+    if templates["derived_topic"] == templates["topic"]:
+        fix = "Give each its own, or results would pass for readings."
+        raise table.fault("derived_topic", "is the same as topic", fix)
     for name, source in context.sources.items():
         if isinstance(source, Subscriber) and _is_one_broker(source.broker, broker):
             _keep_apart(table, templates, context.gateway_id, name, source)
     keep_alive = publishing.read_keep_alive(table, 20 * times.MINUTE)
     retain = table.flag("retain", default=True)
-    records, liveness, status = templates.values()
-    return MqttUpstream(broker, keep_alive, retain, records, liveness, status)
+    records, liveness, derived, status = templates.values()
+    return MqttUpstream(broker, keep_alive, retain, records, liveness, derived, status)
 
 
 def _is_one_broker(one: Broker, other: Broker) -> bool:

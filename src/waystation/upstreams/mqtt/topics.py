@@ -4,9 +4,14 @@ import re
 from typing import Final
 
 from waystation.config.table import Table
+from waystation.model import READING_TYPES, RESULT_KINDS
 
 _MAX_TEMPLATE_LENGTH: Final = 256
 _FIELD: Final = re.compile(r"\{(\w+)\}")
+_CHOICES: Final = {
+    "type": f"(?:{'|'.join(READING_TYPES)})",
+    "kind": f"(?:{'|'.join(RESULT_KINDS)})",
+}
 _ESCAPES: Final = {ord(character): f"%{ord(character):02X}" for character in "%/+#$"}
 
 
@@ -43,6 +48,5 @@ def can_match(template: str, subscription: str, gateway: str) -> bool:
 def _level_can_match(ours: str, theirs: str) -> bool:
     parts = _FIELD.split(ours)
     parts[::2] = map(re.escape, parts[::2])
-    kinds = "(?:measurement|position|state|event)"
-    parts[1::2] = [kinds if field == "type" else ".+" for field in parts[1::2]]
+    parts[1::2] = [_CHOICES.get(field, ".+") for field in parts[1::2]]
     return theirs == "+" or re.fullmatch("".join(parts), theirs) is not None

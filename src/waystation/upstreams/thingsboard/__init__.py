@@ -10,6 +10,7 @@ import trio
 from msgspec import json
 
 from waystation import times, values
+from waystation.clock import Clock
 from waystation.config import network
 from waystation.config.table import Table
 from waystation.errors import BusyError, LinkError
@@ -62,7 +63,7 @@ class ThingsBoardUpstream:
                 await answered.wait()
             self._limits_timeout = 0  # by now we know them, or that the server keeps silent
             self._packer.forget_unconfirmed()
-            yield _ThingsBoardLink(publisher, self._packer)
+            yield _ThingsBoardLink(publisher, self._packer, sender.keeper.clock)
             nursery.cancel_scope.cancel()
 
     async def _ask_for_limits(
@@ -80,8 +81,9 @@ class ThingsBoardUpstream:
 
 
 class _ThingsBoardLink(Link):
-    def __init__(self, publisher: publishing.Publisher, packer: Packer) -> None:
+    def __init__(self, publisher: publishing.Publisher, packer: Packer, clock: Clock) -> None:
         self._publisher = publisher
+        self._clock = clock
         self._packer = packer
         self._limits = packer.limits
         self._shipments: deque[Shipment] = deque()
@@ -96,7 +98,7 @@ class _ThingsBoardLink(Link):
         return max(allowance.ready_at(points, others=1) - now, 0)
 
     async def send(self, page: Page) -> None:
-        shipment = self._packer.pack(page, trio.current_time())
+        shipment = self._packer.pack(page, trio.current_time(), self._clock.stamp().at)
         self._shipments.append(shipment)
         await self._publisher.publish(shipment.messages)
 

@@ -5,12 +5,12 @@ from typing import Final, TypeAlias
 
 from msgspec import Raw, Struct, field, json
 
-from waystation.model import Record, Values
+from waystation.model import RESULT_KINDS, Record, Values
 from waystation.upstreams.interface import Page
 from waystation.upstreams.publishing.client import Message
 from waystation.upstreams.publishing.recent import MAX_DEVICES, NewestLiveness, Recent
 from waystation.upstreams.thingsboard.limits import Limits
-from waystation.upstreams.thingsboard.points import Timeline, points
+from waystation.upstreams.thingsboard.points import Timeline, points, result_points
 
 _TELEMETRY: Final = "v1/gateway/telemetry"
 _ATTRIBUTES: Final = "v1/gateway/attributes"
@@ -60,7 +60,8 @@ class Packer:
         for device in [name for name, each in self.announced.items() if each.code != 0]:
             del self.announced[device]
 
-    def pack(self, page: Page, now: float) -> Shipment:
+    def pack(self, page: Page, now: float, sent_at: int) -> Shipment:
+        """`now` is on trio's clock, and `sent_at` on the gateway's."""
         shipment, filling = Shipment(), dict[str, Parcel]()
         self.wanted_points = 1
         paced_at = now if self.limits.is_paced else None
@@ -69,7 +70,8 @@ class Packer:
             if record.type == "liveness":
                 has_room = self._add_liveness(shipment, device, record, now)
             else:
-                has_room = self._add_reading(shipment, filling, device, record, paced_at)
+                entry = self._entry(record, sent_at)
+                has_room = self._add_telemetry(shipment, filling, device, record, entry, paced_at)
             if not has_room:
                 shipment.left = frozenset(record.id for record in page.records[number:])
                 break
@@ -94,16 +96,23 @@ class Packer:
         self._start(shipment, device, message).records.append(change.id)
         return True
 
-    def _add_reading(
+    def _entry(self, record: Record, sent_at: int) -> tuple[int, Values]:
+        if record.type in RESULT_KINDS:
+            return record.key_time, result_points(record, sent_at)
+        ts = self._timeline.place(record)
+        return ts, points(record, ts)
+
+    def _add_telemetry(
         self,
         shipment: Shipment,
         filling: dict[str, Parcel],
         device: str,
         record: Record,
+        whole: tuple[int, Values],
         paced_at: float | None,
     ) -> bool:
-        ts, allowance = self._timeline.place(record), self.limits.devices
-        values, version = points(record, ts), (record.id, record.revision, ts)
+        (ts, values), allowance = whole, self.limits.devices
+        version = record.id, record.revision, ts
         if sent := self.unfinished.pop(version, 0):
             values = dict(list(values.items())[sent:])
         room = self.limits.max_payload - _ENVELOPE - len(json.encode(device))

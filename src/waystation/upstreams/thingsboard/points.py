@@ -7,6 +7,7 @@ from typing import Any, Final
 from msgspec import Raw, Struct
 
 from waystation.model import FLAG_NAMES, Record, Values
+from waystation.upstreams.points import overwriting_facts
 
 REMEMBERED_READINGS: Final = 10_000
 
@@ -14,6 +15,7 @@ _MAX_DECIMALS: Final = 16
 # What the server would turn into a number, and what already looks like our guard against that.
 _NUMERIC_TEXT: Final = re.compile(r"'*-?(?:\d+(?:\.\d+)?|\.\d+)")
 _OUR_KEYS: Final = frozenset({"ingested_at", "read_at", "time_flags"})
+_DERIVED: Final = "derived."
 
 
 def protect(value: Any) -> Any:
@@ -38,8 +40,20 @@ def points(record: Record, ts: int) -> Values:
         values["time_flags"] = ",".join(flags)
     for name, value in record.values.items():
         if value is not None:
-            values[f"{name}_" if name.rstrip("_") in _OUR_KEYS else name] = protect(value)
+            is_taken = name.rstrip("_") in _OUR_KEYS or name.startswith(_DERIVED)
+            values[f"{name}_" if is_taken else name] = protect(value)
     return values
+
+
+def result_points(result: Record, now: int) -> Values:
+    """No key ends with "_", as every key of a reading's does that starts like these."""
+    facts = overwriting_facts(result, now)
+    group = ".".join([result.type, *(facts.pop(n) for n in ("rule", "window") if n in facts)])
+    for metric, statistics in facts.pop("metrics", {}).items():
+        facts |= {f"{metric}.{name}": value for name, value in statistics.items()}
+    return {
+        f"{_DERIVED}{group}.{n}": protect(each) for n, each in facts.items() if each is not None
+    }
 
 
 class _Slot(Struct, gc=False):
