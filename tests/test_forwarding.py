@@ -13,14 +13,18 @@ from tests.support import collar
 from tests.support.forwarding import Rig, Wire, pending
 from tests.support.inline import COLLAR, NOW, message
 from waystation import control, curating, supervisor
+from waystation.derive.fold import Subject
+from waystation.derive.forms import Alarm, Result
 from waystation.errors import BusyError, LinkError
 from waystation.model import INVALID, UNSYNCED_CLOCK, Delivery, Record
 from waystation.spans import Spans
 from waystation.store import progress
+from waystation.store.results import Results
 from waystation.timekeeping.correcting import Curation
 from waystation.times import DAY, EARLIEST, HOUR, LATEST, MINUTE
 from waystation.upstreams import planning
 from waystation.upstreams.interface import Answer
+from waystation.views.results import facts_of
 
 MIDNIGHT = NOW - NOW % DAY
 _runs = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), max_size=6)
@@ -199,6 +203,33 @@ async def test_a_kept_page_is_the_same_after_a_crash_though_more_has_come(rig, a
         [3, 4, 5],
         [0, 1, 2],
     ]
+
+
+async def test_an_alarm_is_backfill_only_to_one_who_missed_all_of_it(rig, autojump_clock):
+    def save(end):
+        store = rig.gateway.store
+        with store.transaction():
+            results = Results(Subject(store, store.devices.with_name("probe")[0], None, rig.now))
+            alarm = Alarm(end, "hot", "threshold", MIDNIGHT, 41, False, MIDNIGHT, 5 * MINUTE)
+            results.replace(
+                0, results.between(["alarm"], 0, 0, LATEST), [Result("alarm", MIDNIGHT, alarm)]
+            )
+            results.flush()
+        rig.announce()
+
+    told, cut_off = Wire(), Wire()
+    cut_off.is_up = False
+    rig.publish(*old(rig, 1))
+    async with rig.running(rig.forwarder(told), rig.forwarder(cut_off, name="other")):
+        save(None)
+        await trio.sleep(3600)
+        save(rig.now)
+        cut_off.is_up = True
+        await trio.sleep(100)
+    assert [
+        [facts_of(r, rig.now)["backfill"] for _, r in wire.arrived if r.type == "alarm"]
+        for wire in (told, cut_off)
+    ] == [[False, False], [True]]
 
 
 async def test_what_each_kind_of_upstream_hears_of_changes(rig, autojump_clock):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from tests.support.forwarding import Rig, pending
 from tests.support.inline import NOW, InlineGateway
@@ -43,7 +43,7 @@ def forward(tmp_path, monkeypatch):
     """Runs the forwarder of a config until it has sent all that these readings lead to."""
     with ExitStack() as stack:
 
-        async def run(settings, readings, name="ridge-1", **traits):
+        async def run(settings, readings, name="ridge-1"):
             if name not in run.gateways:
                 gateway = InlineGateway(tmp_path, DERIVE + settings, name)
                 run.gateways[name] = stack.enter_context(gateway)
@@ -52,9 +52,7 @@ def forward(tmp_path, monkeypatch):
             gateway.derive()
             upstream, rules = gateway.config.upstreams["hq"]
             rig = Rig(gateway, monkeypatch, times.now())
-            forwarder = rig.forwarder(
-                upstream, replace(rules, traits=replace(rules.traits, **traits))
-            )
+            forwarder = rig.forwarder(upstream, rules)
             async with rig.running(forwarder):
                 await until(lambda: not pending(forwarder))
                 await forwarder.account.save()
@@ -117,7 +115,7 @@ async def test_a_late_reading_overwrites_a_rollup_and_a_gap_in_influxdb(influx, 
     ((tags, gap),) = influx.points("gap")
     assert (gap["time"], gap["end"]) == ((START + 19 * MINUTE) * 10**6, START + 50 * MINUTE)
     assert (gap["retracted"], gap["duration_s"], gap["computed_at"]) == (False, 1860, NOW)
-    await forward(settings, LATE, revises=True)  # so that the retraction is offered to it
+    await forward(settings, LATE)
     ((_, gap),) = influx.points("gap")
     assert (gap["retracted"], gap["duration_s"], gap["revision"]) == (True, 0, 2)
     ((series, rollup),) = influx.points("rollup")

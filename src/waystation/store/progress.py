@@ -4,12 +4,14 @@ Valuable records go out of turn, so progress is a set of places for each lane. E
 changes of liveness are one lane, all other records are another, and each replay is one more.
 """
 
+from collections.abc import Sequence
 from typing import Final, TypeAlias
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from waystation.errors import UserError
+from waystation.model import Record
 from waystation.spans import Spans
 
 URGENT: Final = 0
@@ -17,6 +19,7 @@ ORDINARY: Final = 1
 MAX_RUNS: Final = 4096
 MAX_REPLAYS: Final = 16
 _MAX_FORKS: Final = 16
+_MAX_OPEN_ALARMS: Final = 10_000
 
 
 Stretches: TypeAlias = list[tuple[int, Spans]]  # each of one lane
@@ -45,6 +48,7 @@ class Progress(Struct, frozen=True):
     # store may have been restored, so up to then its places may not be ours.
     forks: list[tuple[int, int]] = []
     delivered_at: int | None = None
+    open_alarms: list[int] = []  # the ids of those that it has heard of
     spent: dict[str, Spent] = {}  # bytes, by budget
     # The rank and stretches of each page that, if it is sent again, must be the same.
     kept: list[tuple[int, Stretches]] = []
@@ -71,6 +75,15 @@ class Progress(Struct, frozen=True):
                 runs = sorted(list(spans)[1:-1], key=lambda run: run[1] - run[0])
                 done[lane] = spans - runs[: len(runs) - MAX_RUNS * 3 // 4]
         return replace(self, done=done)
+
+    def hearing_of(self, records: Sequence[Record]) -> "Progress":
+        if self.mirrors or not (alarms := {r.id: r for r in records if r.type == "alarm"}):
+            return self
+        still_open = [
+            n for n, each in alarms.items() if each.values["end"] is None and not each.flags
+        ]
+        known = [number for number in self.open_alarms if number not in alarms] + still_open
+        return replace(self, open_alarms=known[-_MAX_OPEN_ALARMS:])
 
     def rewound(self, through: int) -> "Progress":
         lanes = {lane: self.done[lane].within(0, through) for lane in (URGENT, ORDINARY)}

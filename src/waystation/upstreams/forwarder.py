@@ -266,7 +266,7 @@ class Forwarder:
         progress = self.account.progress.covering([(n, spans - left) for n, spans in parcel.covers])
         delivered_at = now if len(refused) < len(records) else progress.delivered_at
         progress = replace(progress, pages=progress.pages + 1, delivered_at=delivered_at)
-        self.account.advance(progress, len(records), verdicts)
+        self.account.advance(progress.hearing_of(records), len(records), verdicts)
 
     def _take_back(self) -> None:
         """Of pages that a failure left unanswered."""

@@ -65,7 +65,7 @@ class Traits(Struct, frozen=True):
     # It is given invalid records and changes of deliveries too, as a copy of the store needs.
     mirrors: bool = False
     # It replaces a record by its key. So it need not wait for our clock to be vouched for, and a
-    # record that has stopped being valid is given to it once more. Others get valid records only.
+    # record that has stopped being valid is given to it once more. Others get valid readings only.
     revises: bool = False
     types: tuple[RecordType, ...] = RECORD_TYPES
     window: int = 4  # pages that may be unanswered at once

@@ -14,6 +14,7 @@ from waystation.store.base import Store
 from waystation.store.outbox import Outbox, lane_of
 from waystation.store.progress import ORDINARY, Progress, Stretches
 from waystation.store.queries import ROWS_SEARCHED_AT_ONCE
+from waystation.times import LATEST
 from waystation.upstreams.budget import Rank
 from waystation.upstreams.rules import Rules
 
@@ -126,6 +127,8 @@ class Packer:
                 ):
                     parcel.is_full = True
                     return outbox.place(record) - 1
+                if record.type == "alarm" and record.id in self._taken.open_alarms:
+                    record.values["ttl"] = LATEST  # its end is no backfill to one who saw it begin
                 parcel.records.append(record)
                 parcel.devices[device.id] = device
                 parcel.cost += cost

@@ -9,7 +9,7 @@ from waystation.config.policies import read_selection
 from waystation.config.table import Table, suggest
 from waystation.derive.plan import WINDOWS, read_windows
 from waystation.identity import Selection
-from waystation.model import INVALID, RECORD_TYPES, Device, Record, RecordType
+from waystation.model import INVALID, RECORD_TYPES, RESULT_KINDS, Device, Record, RecordType
 from waystation.times import DAY, MINUTE, SECOND
 from waystation.upstreams.budget import Limit
 from waystation.upstreams.hours import Hours, read_hours
@@ -48,7 +48,9 @@ class Rules(Struct, frozen=True):
 
     def wants(self, record: Record, device: Device) -> bool:
         """Of the records of its types."""
-        is_retraction = self.traits.revises and record.revised is not None
+        # A result has a place of its own everywhere, in which it can be overwritten.
+        can_retract = self.traits.revises or record.type in RESULT_KINDS
+        is_retraction = can_retract and record.revised is not None
         if record.flags & INVALID and not (self.traits.mirrors or is_retraction):
             return False
         if record.type == "rollup" and (
