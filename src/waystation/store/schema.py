@@ -92,8 +92,25 @@ CREATE TABLE horizons (             -- up to which each device's records may hav
 CREATE TABLE notices (              -- of alarms, until they are sent
     id INTEGER PRIMARY KEY,
     channel TEXT NOT NULL,
-    not_before INTEGER NOT NULL,
+    announcement INTEGER NOT NULL,
+    expires INTEGER,                -- only a raising does
+    not_before INTEGER NOT NULL,    -- the end of a sender's lease
+    may_have_arrived INTEGER NOT NULL,
     body BLOB NOT NULL
+) STRICT;
+CREATE INDEX notices_by_channel ON notices (channel, id);
+CREATE INDEX notices_by_announcement ON notices (announcement);
+CREATE TABLE announcements (        -- alarms whose end is still to be told
+    id INTEGER PRIMARY KEY,
+    device INTEGER NOT NULL,
+    rule INTEGER NOT NULL,
+    body BLOB NOT NULL,
+    UNIQUE (device, rule)
+) STRICT;
+CREATE TABLE watches (              -- from which place in the change sequence each rule has applied
+    rule INTEGER PRIMARY KEY,
+    signature INTEGER NOT NULL,
+    place INTEGER NOT NULL
 ) STRICT;
 
 CREATE TABLE curations (
