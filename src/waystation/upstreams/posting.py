@@ -116,15 +116,10 @@ class PostingLink(Link):
             raise RefusedError(f"{said}: {fix}")
         if status in BAD_CONTENT and (reason := self._api.rejection(response)):
             return Answer(rejection=f"HTTP {status}: {reason}")
-        if status >= 500 or status == TOO_LARGE or status in _PASSING:
-            if seconds := retry_after(response, self._sender.keeper.clock.stamp()):
-                raise BusyError(f"{said}, and asks us to wait", seconds)
-            if status == TOO_LARGE:
-                return Answer(rejection=f"HTTP {status}: too large")
-            raise LinkError(said)
-        if status < 400:
-            raise RefusedError(f"{said}, a redirect: give the final url, or look for a login page")
-        raise RefusedError(f"{said}: {_FIXES.get(status, 'check the url')}")
+        seconds = retry_after(response, self._sender.keeper.clock.stamp())
+        if status == TOO_LARGE and not seconds:
+            return Answer(rejection=f"HTTP {status}: too large")
+        raise failure(response, said, seconds)
 
 
 class PostingUpstream(Struct):
@@ -153,13 +148,31 @@ def gzipped(request: Request) -> Request:
     return Request(request.target, {**request.headers, "Content-Encoding": "gzip"}, body)
 
 
-def retry_after(response: Response, now: Stamp) -> float:
+def failure(response: Response, said: str, asked_seconds: float) -> LinkError:
+    """What an answer other than 2xx means for the next attempt."""
+    status = response.status
+    if status >= 500 or status == TOO_LARGE or status in _PASSING:
+        if asked_seconds:
+            return BusyError(f"{said}, and asks us to wait", asked_seconds)
+        return LinkError(said)
+    if status < 400:
+        return RefusedError(f"{said}, a redirect: give the final url, or look for a login page")
+    return RefusedError(f"{said}: {_FIXES.get(status, 'check the url')}")
+
+
+def is_web_page(response: Response) -> bool:
+    # The type alone proves nothing: many frameworks call a plain "ok" HTML.
+    is_markup = response.body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
+    return is_markup and "html" in response.headers.get("content-type", "html").lower()
+
+
+def retry_after(response: Response, now: Stamp | None) -> float:
     """The seconds that it asks us to wait, if any. A date is read by the server's own clock."""
     text = response.headers.get("retry-after", "")
     if text.isdecimal():
         return float(text)
     until, since = _parse_date(text), _parse_date(response.headers.get("date", ""))
-    if since is None and now.span.trusted:
+    if since is None and now and now.span.trusted:
         since = now.at // SECOND
     return 0 if until is None or since is None else max(until - since, 0)
 

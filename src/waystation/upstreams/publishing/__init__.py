@@ -118,11 +118,13 @@ class Publisher:
 
 @asynccontextmanager
 async def connect(
-    broker: Broker, sender: Sender, keep_alive: int, will: Message | None = None
+    broker: Broker, sender: Sender | None, keep_alive: int, will: Message | None = None
 ) -> AsyncIterator[Publisher]:
-    # 22 letters and digits, which every broker must accept. A source's id has hyphens.
-    own_id = f"waystation{digest(sender.store, sender.gateway, sender.upstream):012x}"
-    broker = replace(broker, client_id=broker.client_id or own_id)
+    """`sender` gives the client id, if the broker's settings have none."""
+    if sender is not None and not broker.client_id:
+        # 22 letters and digits, which every broker must accept. A source's id has hyphens.
+        own_id = f"waystation{digest(sender.store, sender.gateway, sender.upstream):012x}"
+        broker = replace(broker, client_id=own_id)
     output = bridge.Mailbox[bytes](_MAX_UNSENT_WRITES)
 
     async def create() -> Client:
