@@ -1,0 +1,69 @@
+"""Changing stored alarms for reasons that lie outside their devices' records."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from waystation.derive.alarms.announcing import alarm_of, tell
+from waystation.derive.fold import Subject
+from waystation.derive.forms import Alarm, form_of, result_of
+from waystation.model import RETRACTED, Key
+from waystation.store.base import Store
+from waystation.store.notices import Announcements, Notices, Watches, latest_alarms
+from waystation.store.results import Results
+from waystation.store.timeline import Timeline
+
+if TYPE_CHECKING:
+    from waystation.derive.alarms import Alarms
+
+
+def close_orphans(store: Store, alarms: "Alarms | None", now: int) -> None:
+    """Within a transaction, when the rules have changed: end what no rule will look at again."""
+    rules = {rule.fingerprint: rule for rule in (alarms.rules if alarms else ())}
+    signatures = {fingerprint: rule.signature for fingerprint, rule in rules.items()}
+    changed = Watches(store.connection).renew(signatures, store.records.head())
+    announcements = Announcements(store.connection)
+
+    def is_orphan(key: Key, alarm: Alarm) -> bool:
+        start, device, _, fingerprint = key
+        rule = rules.get(fingerprint)
+        if rule is None or rule.type != alarm.type or not rule.covers(store.devices.get(device)):
+            return True
+        return fingerprint in changed and start <= Timeline(store, device).horizon
+
+    def close(alarm: Alarm) -> None:
+        alarm.end = alarm.end or max(now, alarm.raised_at)
+
+    for told in announcements.all():
+        if is_orphan(told.key, told.alarm):
+            close(told.alarm)
+            tell(_subject(store, told.device, now), told, "withdrawn")
+            announcements.replace(told, None)
+    for record in latest_alarms(store):
+        alarm = form_of(record, Alarm)
+        if alarm.end is None and record.is_own_result and is_orphan(record.key, alarm):
+            _amend(store, record.key, now, close)
+    Notices(store.connection).keep_only(alarms.channels if alarms else ())
+
+
+def mark_unheard(store: Store, key: Key, now: int) -> None:
+    """Its notices were dropped, so it is history like any other backfill."""
+
+    def unannounce(alarm: Alarm) -> None:
+        alarm.backfill, alarm.announced_at = True, None
+
+    _amend(store, key, now, unannounce)
+
+
+def _amend(store: Store, key: Key, now: int, change: Callable[[Alarm], None]) -> None:
+    start, device, kind, fingerprint = key
+    results = Results(_subject(store, device, now))
+    for record in results.at(kind, fingerprint, [start]).values():
+        if not record.flags & RETRACTED:
+            result = result_of(record)
+            change(alarm_of(result))
+            results.replace(fingerprint, [record], [result])
+    results.flush()
+
+
+def _subject(store: Store, device: int, now: int) -> Subject:
+    return Subject(store, store.devices.get(device), Timeline(store, device), now)
