@@ -115,6 +115,10 @@ def drive(second):
     return {"lat": round(-24 + math.sin(driven / 900) / 10, 6), "lon": round(31 + driven / 1e6, 6)}
 
 
+def astray(second):
+    return drive(second) | {"lon": drive(second)["lon"] + 0.0003}
+
+
 def history(start, first, last):
     for second in range(first, last):
         yield Reading("van", start + second * SECOND, drive(second))
@@ -133,8 +137,9 @@ def late_records():
         time.sleep(30)  # the pause that follows so much work
         for title, device, offset, values in [
             ("A measurement", "sensor-7", 3600, lambda _: {"temperature": 99.5}),
-            ("A fix in an idle period", "van", 12_000, drive),
-            ("A fix in mid-trip, an hour before its end", "van", 3600, drive),
+            ("A fix in the middle of an idle period", "van", 14_400, astray),
+            ("A fix that moves a 4-hour idle period", "van", 7300, astray),
+            ("A fix an hour before the end of its trip", "van", 3600, astray),
         ]:
             delays, changes = [], []
             for second in range(offset, seconds, 21_600)[:25:5]:

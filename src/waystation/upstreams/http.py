@@ -72,7 +72,7 @@ class WebhookApi(posting.Api):
         self._path = path
         self._encode = _ENCODERS[encoding]
         self.gzips = table.flag("gzip")
-        self._keys = _read_signing_keys(table)
+        self._keys = read_signing_keys(table)
         self._headers = {"Content-Type": f"application/{encoding}"}
         if table.text("token_file"):
             self._headers["Authorization"] = f"Bearer {network.read_token(table)}"
@@ -94,9 +94,7 @@ class WebhookApi(posting.Api):
         return posting.gzipped(request) if self.gzips else request
 
     def doubt(self, response: Response, page: Page) -> str | None:
-        # The type alone proves nothing: many frameworks call a plain "ok" HTML.
-        is_markup = response.body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
-        if is_markup and "html" in response.headers.get("content-type", "html").lower():
+        if posting.is_web_page(response):
             return "with a web page: check the url, or look for a login page"
         return None
 
@@ -104,7 +102,7 @@ class WebhookApi(posting.Api):
         return "the server does not accept it"
 
 
-def _read_signing_keys(table: Table) -> list[bytes]:
+def read_signing_keys(table: Table) -> list[bytes]:
     secrets = (table.secret("signing_secret_file") or "").split()
     with suppress(ValueError):
         # Some issuers leave the padding out.

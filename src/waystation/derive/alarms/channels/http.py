@@ -10,7 +10,7 @@ from waystation.derive.alarms.channels import Channel, Letter, Refusal, Send
 from waystation.errors import LinkError, RefusedError
 from waystation.times import SECOND
 from waystation.upstreams import http_client, posting
-from waystation.upstreams.http import _read_signing_keys, sign
+from waystation.upstreams.http import read_signing_keys, sign
 from waystation.upstreams.http_client import Client, Request
 
 
@@ -18,7 +18,7 @@ class Webhook(Channel):
     def __init__(self, table: Table) -> None:
         super().__init__(table)
         self._endpoint = posting.read_url(table)
-        self._keys = _read_signing_keys(table)
+        self._keys = read_signing_keys(table)
         self._headers = {"Content-Type": "application/json"}
         if table.text("token_file"):
             self._headers["Authorization"] = f"Bearer {network.read_token(table)}"
