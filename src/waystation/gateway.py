@@ -18,6 +18,8 @@ from waystation.intake.actor import Intake
 from waystation.intake.pipeline import Pipeline
 from waystation.intake.sorting import Sorter
 from waystation.liveness.monitor import Monitor
+from waystation.retention.actor import Retention
+from waystation.retention.sweeping import Sweeper
 from waystation.store import database, schema
 from waystation.store.gateway import GatewayStore
 from waystation.store.worker import Worker
@@ -82,6 +84,13 @@ class Gateway:
         for name, (_, rules) in config.upstreams.items():
             self._forwarders[name].gate.primary = self._forwarders.get(rules.standby_for or "")
 
+        traits = {name: upstream.traits for name, (upstream, _) in config.upstreams.items()}
+        self._sweeper = Sweeper(store, self._derivation.engine, config.retention, traits)
+        accounts = [each.account for each in self._forwarders.values()]
+        self._retention = Retention(
+            self._sweeper, worker, self._clock, accounts, intake.announce_commit
+        )
+
     async def serve(self, task_status: trio.TaskStatus[None]) -> None:
         log.info("gateway %s keeps its store in %s", self._config.id, self._config.data_dir)
         # The intake outlives the sources, to commit what they hand over as they stop.
@@ -107,6 +116,7 @@ class Gateway:
     def _look_for_work(self) -> None:
         self._corrector.look_for_work()
         self._derivation.look_for_work()
+        self._retention.look_for_work()
 
     async def _run_intake(self, scope: trio.CancelScope) -> None:
         with scope:
@@ -128,6 +138,7 @@ class Gateway:
         start("clock", intake.keeper.run)
         start("corrections", self._corrector.run)
         assist("derive", self._derivation.run)
+        start("retention", self._retention.run, UPSTREAM_RETRY)
         start("control", partial(control.serve, self._config.store_path, self._answer))
         for name, source in self._sources.items():
             start(f"sources.{name}", partial(source.run, intake.inlet(name)))
@@ -199,6 +210,7 @@ class Gateway:
             raise UserError(f"The gateway that holds this store runs from {ours}. Use that config.")
         config = await trio.to_thread.run_sync(lambda: load(ConfigFile(ours), links=True))
         self._corrector.rules = config.time_rules
+        self._sweeper.rules = config.retention
         self._derivation.configure(config.plan)
         await self._intake.configure(config)
 

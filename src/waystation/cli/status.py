@@ -10,6 +10,8 @@ from waystation.cli.common import (
 from waystation.cli.output import print_fields, print_json, print_table
 from waystation.config.gateway import GatewayConfig
 from waystation.store import opening
+from waystation.times import format_duration
+from waystation.views.records import View
 from waystation.views.status import gateway_status, receiver_status
 
 _TABLES = {
@@ -35,9 +37,19 @@ def status_command(path: Path, as_json: bool) -> None:
         print_json([view])
         return
     print_fields({name: item for name, item in view.items() if not isinstance(item, dict | list)})
+    if "retention" in view:
+        print_fields(_in_words(view["retention"]), "Retention")
     for title, columns in _TABLES.items():
         rows = [(name, *map(item.get, columns)) for name, item in view.get(title, {}).items()]
         print_table(("name", *columns), rows, title.capitalize())
     columns = ("ingested_at", "source", "device", "problem")
     rows = [tuple(map(problem.get, columns)) for problem in view.get("recent_problems", ())]
     print_table(columns, rows, "Latest bad frames (all of them: waystation events --problems)")
+
+
+def _in_words(retention: View) -> View:
+    return {
+        name.removesuffix("_ms"): format_duration(item) if name.endswith("_ms") else item
+        for name, item in retention.items()
+        if item is not None
+    }

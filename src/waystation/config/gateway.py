@@ -14,6 +14,7 @@ from waystation.config.table import ConfigError, Table
 from waystation.derive.plan import Plan, read_plan
 from waystation.model import Device
 from waystation.profile import Profile
+from waystation.retention.rules import RetentionRules, read_retention
 from waystation.times import DAY
 from waystation.transport import DeviceInfo, Source, SourceContext
 from waystation.upstreams.interface import Traits, Upstream, UpstreamContext
@@ -38,6 +39,7 @@ class GatewayConfig(Struct):
     default_profiles: dict[str, Profile] = field(default_factory=dict)  # by source
     default_heartbeats: dict[str, int] = field(default_factory=dict)
     plan: Plan = field(default_factory=Plan)
+    retention: RetentionRules = field(default_factory=RetentionRules)
     upstream_tables: dict[str, Table] = field(default_factory=dict)
     upstreams: dict[str, tuple[Upstream, Rules]] = field(default_factory=dict)
 
@@ -75,6 +77,8 @@ def load(file: ConfigFile, *, links: bool, profiles: bool = True) -> GatewayConf
         _read_gateway(file.root.table("gateway"), config)
     with file.section():
         _read_clock(file.root.table("clock"), config)
+    with file.section():
+        config.retention = read_retention(file.root.table("retention"))
 
     owners: dict[str, str] = {}
     sound_tables = []

@@ -14,9 +14,11 @@ from waystation.intake.directory import Directory
 from waystation.intake.sorting import Sorter
 from waystation.intake.timing import is_live, with_true_path_time
 from waystation.liveness.clocks import DeviceClock
-from waystation.matching import reconcile
 from waystation.merging import Effect
 from waystation.model import INVALID, LOG_PATHS, Record, digest
+from waystation.retention.recognising import ONLY_IN_FRAME, file_copy
+from waystation.store.events import Remark
+from waystation.store.expired import is_ghost
 from waystation.store.gateway import GatewayStore
 from waystation.timekeeping.correcting import correct
 from waystation.transport import MAX_PAYLOAD, Arrival, Unwrapping
@@ -148,7 +150,7 @@ class Filing:
             # A log is downloaded again and again, so only frames that add something are kept.
             keep = frame.arrival.path not in LOG_PATHS
             for copy in frame.outcome.copies:
-                match = reconcile(ledger, copy)
+                match = file_copy(ledger, copy)
                 if (effect := match.effect) is Effect.CREATED:
                     tally.new += 1
                     if (sender := frame.arrival.sender) in self._watched and sender is not None:
@@ -158,6 +160,10 @@ class Filing:
                         tally.add(Tally(invalid=1, invalid_because=reason), 0)
                 else:
                     tally.known += 1
+                    if effect is Effect.DELIVERED and is_ghost(match.record):
+                        # A remark has a log's frame kept once, however often it comes.
+                        frame.outcome.remark = frame.outcome.remark or Remark(note=ONLY_IN_FRAME)
+                        continue
                 keep = keep or effect is not Effect.COUNTED
             if (remark := frame.outcome.remark) is not None:
                 if frame.arrival.path in LOG_PATHS:

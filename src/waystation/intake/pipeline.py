@@ -16,10 +16,11 @@ from waystation.intake.directory import Directory
 from waystation.intake.filing import Filing
 from waystation.intake.redecoding import Redecoding, Step
 from waystation.intake.sorting import Sorter
+from waystation.model import Record
 from waystation.store.gateway import GatewayStore
 from waystation.store.inbox import Letter
 from waystation.store.summaries import liveness_changes
-from waystation.transport import Unwrapping
+from waystation.transport import Arrival, Unwrapping
 
 log = logging.getLogger(__name__)
 
@@ -49,13 +50,19 @@ class Pipeline:
         store = self._store
         latest = {each.device: each for each in sorted(liveness_changes(store), key=lambda r: r.id)}
         arrivals = [
-            replace(store.events.get(each.deliveries[0].event).arrival, payload=b"unknown")
+            replace(self._arrival_of(each), payload=b"unknown")
             for each in latest.values()
             if each.values["liveness"] != "unknown"
         ]
         if arrivals:
             stamp = store.events.get(store.events.last_id()).stamp
             self.commit([Batch(HEARTBEAT_SOURCE, stamp, arrivals)])
+
+    def _arrival_of(self, change: Record) -> Arrival:
+        first = change.deliveries[0]
+        if event := self._store.events.find(first.event):
+            return event.arrival
+        return Arrival(first.path, self._store.devices.identities(change.device)[0], b"")
 
     def recall(self, source: str, key: str) -> Any:
         return self._store.memory(source).get(key)

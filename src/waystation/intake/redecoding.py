@@ -11,12 +11,13 @@ from msgspec import Struct
 from waystation.config.policies import TimeRules
 from waystation.intake.decoding import Decoder, Outcome
 from waystation.intake.directory import Directory
-from waystation.matching import reconcile, undisputed_part
+from waystation.matching import undisputed_part
 from waystation.merging import Effect, agree, content, merge
 from waystation.model import CONFLICT, RETRACTED, Record
+from waystation.retention.recognising import file_copy
 from waystation.store.events import Event
+from waystation.store.expired import GatewayLedger, is_ghost
 from waystation.store.gateway import GatewayStore
-from waystation.store.ledger import StoreLedger
 from waystation.timekeeping.correcting import correct
 from waystation.timekeeping.repairing import repair
 
@@ -42,7 +43,7 @@ class Redecoding(Struct):
         return self.last_record - self.records_done + self.last_event - self.events_done
 
 
-class _Uncounted(StoreLedger):
+class _Uncounted(GatewayLedger):
     """Filing an event again is not another arrival."""
 
     def update(self, record: Record, effect: Effect) -> None:
@@ -96,7 +97,8 @@ class Step:
         copies = []
         for delivery in record.deliveries:
             if delivery.event not in self._copies:
-                outcome = self._decode(self._store.events.get(delivery.event))
+                event = self._store.events.find(delivery.event)
+                outcome = self._decode(event) if event else None
                 self._copies[delivery.event] = outcome.copies if outcome else None
             if (found := self._copies[delivery.event]) is None:
                 return
@@ -105,6 +107,8 @@ class Step:
             fresh = record if self._still_conflicts(record, copies) else None
         else:
             fresh = _fold([copy for copy in copies if _is_copy_of(record, copy)])
+        if fresh is None and self._store.expired.has_any_beside(record):
+            return  # it may add to an expired record, or disagree with one
         if fresh is None:
             record.flags |= RETRACTED
             run.retracted += 1
@@ -136,9 +140,9 @@ class Step:
         self._store.events.replace_remark(event, outcome.remark)
         for copy in outcome.copies:
             filed = self._ledger.get(copy.key)
-            if filed and not filed.flags & RETRACTED and filed.deliveries[0].event == event.id:
+            if filed and (is_ghost(filed) or _began_with(filed, event)):
                 copy.twins = ()  # it has been matched, and its counter's lap is no longer known
-            effect = reconcile(self._ledger, copy).effect
+            effect = file_copy(self._ledger, copy).effect
             run.new += effect is Effect.CREATED
             run.revised += effect is Effect.REVISED
 
@@ -148,6 +152,10 @@ _DECODED_FIELDS: Final = (
     *("values", "precision", "twins", "project", "entity"),
     *("skew", "uncurated", "curated_at", "basis"),
 )
+
+
+def _began_with(record: Record, event: Event) -> bool:
+    return not record.flags & RETRACTED and record.deliveries[0].event == event.id
 
 
 def _is_copy_of(record: Record, copy: Record) -> bool:

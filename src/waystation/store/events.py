@@ -201,6 +201,10 @@ class Events:
     def get(self, number: int) -> Event:
         return self._select("WHERE id = ?", number)[0]
 
+    def find(self, number: int) -> Event | None:
+        """None if it has expired."""
+        return next(iter(self._select("WHERE id = ?", number)), None)
+
     def stretch(
         self, after: int, last: int, senders: list[str] | None, limit: int
     ) -> tuple[list[Event], int]:

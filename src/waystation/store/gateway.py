@@ -5,8 +5,11 @@ import apsw
 from waystation.clock import Clock, ClockSpan
 from waystation.store.base import Store
 from waystation.store.events import Events
+from waystation.store.expired import ExpiredKeys, GatewayLedger
 from waystation.store.inbox import Inbox
+from waystation.store.lateness import Lateness
 from waystation.store.memory import SourceMemory
+from waystation.store.removal import Removal
 
 
 class GatewayStore(Store):
@@ -49,8 +52,18 @@ class GatewayStore(Store):
     def memory(self, source: str) -> SourceMemory:
         return SourceMemory(self.connection, source)
 
+    def ledger(self) -> GatewayLedger:
+        return GatewayLedger(self.connection, self.records)
+
+    def worst_lateness(self) -> dict[int, int]:
+        """By device."""
+        return self.lateness.by_device(self.removal.standing().measured, self.records.head())
+
     def _open_tables(self) -> None:
         super()._open_tables()
         self.events = Events(self.connection)
         self._noted = None
         self.inbox = Inbox(self.connection)
+        self.expired = ExpiredKeys(self.connection)
+        self.removal = Removal(self.connection, self.records)
+        self.lateness = Lateness(self.connection)

@@ -1,7 +1,7 @@
 """The records table: its rows, and the ways of reading it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import msgspec
 
@@ -20,9 +20,15 @@ _encode_values = msgspec.json.Encoder().encode
 _decode_values = msgspec.json.Decoder(list).decode
 
 
+class Entry(NamedTuple):
+    id: int
+    key: Key
+
+
 class Records:
     def __init__(self, connection: queries.Connection, is_receivers: bool = False) -> None:
         self._connection = connection
+        self._has_retention = not is_receivers
         cache_bytes = _FLEETS_SHAPE_BYTES if is_receivers else CACHE_BYTES
         self.shapes = Interned(connection, "shapes", Shape, cache_bytes)
         codec = msgspec.json if is_receivers else msgspec.msgpack  # its SQL views read JSON
@@ -33,13 +39,20 @@ class Records:
         """The latest place in the change sequence."""
         sql = """SELECT coalesce((SELECT max(id) FROM records), 0),
             coalesce((SELECT max(changed) FROM records WHERE changed IS NOT NULL), 0)"""
+        if self._has_retention:  # which removes nothing past its last mark
+            sql += ", coalesce((SELECT max(place) FROM marks), 0)"
         return int(max(self._connection.execute(sql).get))
 
     def by_id(self, number: int) -> Record:
         return self._select("WHERE id = ?", number)[0]
 
-    def newest_through(self, number: int) -> Record | None:
-        return next(iter(self._select("WHERE id <= ? ORDER BY id DESC LIMIT 1", number)), None)
+    def newest_through(self, number: int) -> Entry | None:
+        """At a gateway, whether or not it has expired."""
+        rows = "SELECT id, key_time, device, type, fingerprint FROM {} WHERE id <= ?1"
+        sql = f"{rows.format('records')} UNION ALL {rows.format('expired')} ORDER BY 1 DESC LIMIT 1"
+        for found, time, device, kind, mark in queries.all_rows(self._connection, sql, (number,)):
+            return Entry(found, (time, device, RECORD_TYPES[kind], mark))
+        return None
 
     def by_ids(self, numbers: Sequence[int]) -> list[Record]:
         return self._look_up("id = column1", [(number,) for number in numbers])

@@ -190,6 +190,34 @@ CREATE TABLE set_aside (
     at INTEGER NOT NULL,
     PRIMARY KEY (upstream, record)
 ) STRICT, WITHOUT ROWID;
+
+CREATE TABLE marks (                -- of retention: what had come by each reading of the age clock
+    place INTEGER NOT NULL,
+    event INTEGER NOT NULL,
+    reading INTEGER NOT NULL,
+    PRIMARY KEY (place, event)
+) STRICT, WITHOUT ROWID;
+CREATE TABLE spared (record INTEGER PRIMARY KEY) STRICT;    -- old, but it could not go yet
+CREATE TABLE expired (              -- what is left of a record
+    id INTEGER PRIMARY KEY,
+    key_time INTEGER NOT NULL,
+    device INTEGER NOT NULL,
+    type INTEGER NOT NULL,
+    fingerprint INTEGER NOT NULL,
+    shape INTEGER NOT NULL,
+    time_offset INTEGER,            -- NULL unless its time moved its device's horizon
+    twins BLOB
+) STRICT;
+CREATE UNIQUE INDEX expired_by_key ON expired (key_time, device, type, fingerprint);
+CREATE TABLE last_values AS SELECT * FROM records;          -- expired, but still a device's state
+CREATE UNIQUE INDEX last_values_by_id ON last_values (id);
+CREATE INDEX last_values_by_device ON last_values (device);
+CREATE TABLE lateness (
+    device INTEGER PRIMARY KEY,
+    worst INTEGER NOT NULL,
+    record INTEGER NOT NULL
+) STRICT;
+
 CREATE INDEX records_by_revised ON records (revised) WHERE revised IS NOT NULL;
 CREATE INDEX positions ON records (id) WHERE type = 1;
 CREATE INDEX urgent ON records (id) WHERE type BETWEEN 3 AND 5;

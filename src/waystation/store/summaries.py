@@ -1,6 +1,6 @@
 """Questions about all of a device's records. The answers depend on the data, never on its order."""
 
-from typing import Final
+from typing import Final, Literal
 
 from msgspec import Struct
 
@@ -35,12 +35,17 @@ class Summary(Struct):
     last_id: int
 
 
-def summarise(store: Store) -> list[Summary]:
+def precedence(record: Record) -> tuple[int, int]:
+    """Of equal device times the first stands. Equal receive times still came in order."""
+    return record.time or 0, record.id if record.device_time is None else -record.id
+
+
+def summarise(store: Store, table: Literal["records", "last_values"] = "records") -> list[Summary]:
     groups = f"""device, shape, flags,
         CASE flags & {CLOCK_AHEAD} WHEN 0 THEN 0 ELSE length(CAST({_LEAD} / {HOUR} AS TEXT)) END"""
     sql = f"""SELECT device, shape, flags, count(*), min({_TIME}), max({_TIME}),
             max({_LEAD}), max(key_time + ingest_offset), max(id)
-        FROM records WHERE flags & {RETRACTED} = 0 AND type < {LIVENESS}
+        FROM {table} WHERE flags & {RETRACTED} = 0 AND type < {LIVENESS}
         GROUP BY {groups} ORDER BY {groups}"""
     return [
         Summary(device, store.records.shapes.get(shape), *rest)

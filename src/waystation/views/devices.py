@@ -3,6 +3,8 @@
 from collections import defaultdict
 from typing import Final, get_args
 
+from msgspec.structs import replace
+
 from waystation import control, times
 from waystation.config.gateway import GatewayConfig
 from waystation.config.receiver import ReceiverConfig
@@ -94,13 +96,22 @@ def list_devices(config: Config, store: Store) -> list[View]:
     by_device = defaultdict(list)
     for summary in summaries.summarise(store):
         by_device[summary.device].append(summary)
+    lateness = None
+    if isinstance(store, GatewayStore):
+        lateness = store.worst_lateness()
+        for summary in summaries.summarise(store, "last_values"):
+            by_device[summary.device].append(replace(summary, count=0))
     configured = set(config.devices) if isinstance(config, GatewayConfig) else set()
-    views = []
+    listed = []
     for device in store.devices.all():
         if device.id in by_device or device.id in seen:
             configured.discard(device.name)
-            views.append(_show(device, seen.get(device.id), by_device[device.id], now))
-    views += [_show(Device(0, "", name), None, [], now) for name in configured]
+            listed.append(device)
+    views = [
+        _show(each, seen.get(each.id), by_device[each.id], now)
+        | ({} if lateness is None else {"worst_lateness_ms": lateness.get(each.id)})
+        for each in listed + [Device(0, "", name) for name in configured]
+    ]
     return sorted(views, key=lambda view: view["device"])
 
 
@@ -149,15 +160,14 @@ def state(config: Config, store: Store, device: Device) -> View:
     doubtful_after = known + _FAR_AHEAD
 
     def newness(record: Record) -> tuple[bool, int, int]:
-        time = record.time or 0
-        is_doubtful = bool(record.flags & UNSYNCED_CLOCK) and time > doubtful_after
-        # Of equal device times the first stands. Equal receive times still came in order.
-        return not is_doubtful, time, record.id if record.device_time is None else -record.id
+        is_doubtful = bool(record.flags & UNSYNCED_CLOCK) and (record.time or 0) > doubtful_after
+        return not is_doubtful, *summaries.precedence(record)
 
+    records = summaries.newest_of_each_shape(store, device.id, doubtful_after)
+    if isinstance(store, GatewayStore):
+        records += [r for r in store.removal.last_values([device.id]) if not r.flags & INVALID]
     fields = {}
-    for record in sorted(
-        summaries.newest_of_each_shape(store, device.id, doubtful_after), key=newness
-    ):
+    for record in sorted(records, key=newness):
         for name, value in record.values.items() if record.type != "event" else ():
             budget = budgets.get(name) or budgets.get("default", DEFAULT_STALE_AFTER)
             fields[name] = {

@@ -16,6 +16,7 @@ from waystation.supervisor import ActorStatus
 from waystation.times import format_time, now
 from waystation.views.events import show_event
 from waystation.views.records import View
+from waystation.views.retention import show_retention
 
 _RECENT_PROBLEMS: Final = 3
 _PROBLEM_FIELDS: Final = ("event", "ingested_at", "source", "device", "problem")
@@ -24,7 +25,7 @@ _PROBLEM_FIELDS: Final = ("event", "ingested_at", "source", "device", "problem")
 def gateway_status(config: GatewayConfig, store: GatewayStore) -> View:
     live = control.live_status(config.store_path)
     actors = {name: _show_actor(actor) for name, actor in (live.actors if live else {}).items()}
-    span = (live.stamp if live else store.clock(config.trust_system).stamp()).span
+    stamp = live.stamp if live else store.clock(config.trust_system).stamp()
     upstreams = {}
     for name in config.upstream_names:
         progress = (live and live.progress.get(name)) or saved_progress(store, name)
@@ -41,8 +42,8 @@ def gateway_status(config: GatewayConfig, store: GatewayStore) -> View:
         "gateway": config.id,
         "site": config.site,
         "running": live is not None,
-        "clock_trusted": span.trusted,
-        "clock_vouched_by": span.voucher,
+        "clock_trusted": stamp.span.trusted,
+        "clock_vouched_by": stamp.span.voucher,
         **_totals(store),
         "undecodable": store.events.count_problems(),
         "inbox": store.inbox.count(),
@@ -51,6 +52,7 @@ def gateway_status(config: GatewayConfig, store: GatewayStore) -> View:
             {name: view[name] for name in _PROBLEM_FIELDS}
             for view in (show_event(store, event) for event in recent)
         ],
+        "retention": show_retention(config, store, stamp),
         "upstreams": upstreams,
         "actors": dict(sorted(actors.items())),
     }

@@ -33,6 +33,7 @@ _FLAGS: Final = {
     model.UNSYNCED_CLOCK: "Nothing vouched for the gateway's clock when it arrived.",
     model.QUEUED: "It had waited in the broker, so it was read earlier than its time says.",
 }
+_NO_EVENT: Final = {"note": "retention has removed its frame"}
 
 
 def trace(store: Store, key: str) -> View:
@@ -48,7 +49,8 @@ def trace(store: Store, key: str) -> View:
     view["conflicts"] = show_records(store, conflicts)
     if isinstance(store, GatewayStore):
         for delivery, shown in zip(record.deliveries, view["deliveries"], strict=True):
-            shown.update(show_event(store, store.events.get(delivery.event)) | shown)
+            event = store.events.find(delivery.event)
+            shown.update((show_event(store, event) if event else _NO_EVENT) | shown)
     elif isinstance(store, ReceiverStore):
         view["claims"] = _claims(store, record)
     return view
@@ -67,6 +69,9 @@ def _find(store: Store, text: str) -> Record:
             return store.records.by_id(ours)
         if records:
             return records[0]
+        if isinstance(store, GatewayStore) and store.expired.rows_of([key]):
+            fix = "It was delivered, so look for it upstream."
+            raise UserError(f"The record {text} has expired, and only its key is kept. {fix}")
     raise UserError(f"There is no record {text} in this store.")
 
 
@@ -83,10 +88,10 @@ def _time_decisions(store: Store, record: Record) -> Iterator[str]:
         yield f"Curation {each.id} shifted it by {format_shift(each.shift)}: {each.reason}"
     if record.uncurated is not None:
         yield f"Before curation its time was {format_time(record.uncurated)}."
-    if isinstance(store, GatewayStore):
-        stamped = store.events.get(record.deliveries[0].event).stamp.at
-        if step := record.ingested_at - stamped:
-            yield f"The gateway's clock was wrong, and was repaired by {format_shift(step)}."
+    first = record.deliveries[0].event
+    event = store.events.find(first) if isinstance(store, GatewayStore) else None
+    if event and (step := record.ingested_at - event.stamp.at):
+        yield f"The gateway's clock was wrong, and was repaired by {format_shift(step)}."
     if record.project or record.entity:
         yield f"At that time its device was assigned to {record.entity or record.project}."
 

@@ -1,0 +1,1 @@
+"""Removing from a gateway's store what is old and delivered."""

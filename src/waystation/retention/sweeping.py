@@ -1,0 +1,267 @@
+"""One pass of retention. It pauses between transactions, so that the intake has its turns."""
+
+import shutil
+import time
+from bisect import bisect_right
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Final, TypeAlias
+
+from waystation.clock import Stamp
+from waystation.derive.engine import STEP_SECONDS, Engine
+from waystation.derive.plan import Lane
+from waystation.model import Record
+from waystation.retention.ageing import Mark, needless
+from waystation.retention.delivery import Delivered
+from waystation.retention.expiring import Expiry
+from waystation.retention.rules import Ages, RetentionRules
+from waystation.spans import Spans
+from waystation.store import queries
+from waystation.store.dirty import DirtyWindows
+from waystation.store.gateway import GatewayStore
+from waystation.store.progress import MAX_RUNS
+from waystation.store.removal import Standing, Tier, tier_of
+from waystation.store.timeline import forget_through
+from waystation.upstreams.interface import Traits
+
+Steps: TypeAlias = Generator[None, None, None]
+
+ROWS_PER_STEP: Final = 2000
+NEARLY_FULL: Final = 64 * 10**6  # bytes left on the disk
+_SEALED_AT_ONCE: Final = 20_000  # places
+_MARK_EVERY: Final = 20_000  # places, if they come sooner than the next pass
+_RELIEF: Final = 0.9  # of a limit, so that the next shortage is some way off
+_PAGES_PER_STEP: Final = 1024
+_WORTH_GIVING_BACK: Final = 0.02  # of the file, as new records soon fill less
+
+
+class _InterruptedError(Exception):
+    """There is room again, or corrections or derivation have yet to see the records."""
+
+
+def is_short_of_space(
+    store: GatewayStore, rules: RetentionRules, folder: Path, share: float = 1
+) -> bool:
+    used, free = store.removal.bytes_used_and_free()
+    room = free + shutil.disk_usage(folder).free
+    return used > rules.size_limit(folder) * share or room * share < NEARLY_FULL
+
+
+class Sweeper:
+    """All of it runs on the store's thread."""
+
+    def __init__(
+        self,
+        store: GatewayStore,
+        engine: Engine,
+        rules: RetentionRules,
+        upstreams: Mapping[str, Traits],
+    ) -> None:
+        self.rules = rules
+        self._store, self._engine, self._upstreams = store, engine, upstreams
+        self._folder = Path(store.connection.filename).parent
+        # Of the pass that is under way.
+        self._standing = Standing()
+        self._present = 0
+        self._last_place = 0
+        self._cut_at: int | None = None
+
+    def is_short_of_space(self, share: float = 1) -> bool:
+        return is_short_of_space(self._store, self.rules, self._folder, share)
+
+    def is_due(self, stamp: Stamp) -> bool:
+        removal = self._store.removal
+        clock = removal.standing().clock
+        return (
+            clock.at(stamp).reading - clock.reading >= self.rules.interval
+            or self._store.records.head() - removal.last_mark().place >= _MARK_EVERY
+            or self.is_short_of_space()
+        )
+
+    def sweep(self, stamp: Stamp) -> Steps:
+        """It may be abandoned at any pause."""
+        store = self._store
+        yield from self._take_stock(stamp)
+        standing, marks = self._standing, store.removal.marks()
+        lateness = store.lateness.by_device(standing.measured, standing.measured)
+        first, *shorter = self.rules.ever_shorter(max(lateness.values(), default=0))
+        try:
+            self._cut_at = None
+            yield from self._remove(first, marks, is_thorough=True)
+            for ages in shorter if self.is_short_of_space() else ():
+                self._cut_at = standing.clock.reading - ages.raw
+                for _ in self._remove(ages, marks, is_thorough=ages is shorter[-1]):
+                    yield
+                    if not self.is_short_of_space(_RELIEF):
+                        raise _InterruptedError
+        except _InterruptedError:
+            pass
+        yield from self._give_space_back()
+
+    @contextmanager
+    def _step(self) -> Iterator[Standing]:
+        with self._store.transaction():
+            yield self._standing
+            self._store.removal.save(self._standing)
+
+    def _take_stock(self, stamp: Stamp) -> Steps:
+        store, removal = self._store, self._store.removal
+        self._standing = removal.standing()
+        with self._step() as standing:
+            head, event, last = store.records.head(), store.events.last_id(), removal.last_mark()
+            now = standing.clock.at(stamp)
+            reading = now.reading
+            if event > last.event:  # it may have come long ago, before the gateway was stopped
+                then = standing.clock.at(store.events.repaired(store.events.get(event).stamp))
+                now, reading = then.at(stamp), then.reading
+            if (head, event) != last[:2]:
+                removal.add_mark(Mark(head, event, reading), needless(removal.marks(), now.reading))
+            standing.clock = now
+            if store.lateness.drop_disproved():
+                standing.measured = 0
+            self._measure(head)
+        self._present, self._last_place = max(stamp.at, now.true_time), head
+        yield
+        while self._standing.measured < head:
+            with self._step():
+                self._measure(head)
+            yield
+
+    def _measure(self, head: int) -> None:
+        after = self._standing.measured
+        self._standing.measured = min(after + queries.ROWS_SEARCHED_AT_ONCE, head)
+        self._store.lateness.measure(after, self._standing.measured)
+
+    def _remove(self, ages: Ages, marks: list[Mark], *, is_thorough: bool) -> Steps:
+        reading = self._standing.clock.reading
+        counts = [bisect_right(marks, reading - age, key=lambda m: m.reading) for age in ages]
+        due = [marks[count - 1].place if count else 0 for count in counts]
+        if not due[Tier.RAW]:
+            return
+        delivered = Delivered(self._store, self._upstreams).places
+        # Frames stay while any record from their time waits, and keys as long as their frames.
+        settled = bisect_right(marks, delivered.unbroken, key=lambda mark: mark.place)
+        raw, keys = (marks[n - 1] if (n := min(c, settled)) else Mark() for c in counts[:2])
+        unswept = [delivered.within(0, due[tier]) - self._standing.swept[tier] for tier in Tier]
+        if any(unswept) or is_thorough:
+            yield from self._let_derivation_catch_up()
+            for tier in Tier:
+                for after, through in unswept[tier]:
+                    yield from self._remove_run(tier, after, through, due)
+            yield from self._review_spared(due)
+        yield from self._remove_events(raw.event, bad_too=False)
+        yield from self._remove_events(keys.event, bad_too=True)
+        yield from self._forget_keys(keys.place)
+
+    def _let_derivation_catch_up(self) -> Steps:
+        """A late record behind the horizon must reach its rollups before it goes."""
+        engine = self._engine
+        for lane in engine.plan.lanes:
+            while engine.collect(lane, self._present):
+                yield
+        while Lane.HISTORY in engine.plan.lanes and self._is_calm():
+            if not engine.work(Lane.HISTORY, self._present):
+                break
+            yield
+
+    def _is_calm(self) -> bool:
+        store, plan = self._store, self._engine.plan
+        signatures = (DirtyWindows(store.connection, lane).cursor()[0] for lane in plan.lanes)
+        return (
+            list(signatures) == [plan.signature(lane) for lane in plan.lanes]
+            and self._engine.has_collected(self._last_place)
+            and store.corrections.next_job() is None
+        )
+
+    def _insist_on_calm(self) -> None:
+        if not self._is_calm():
+            raise _InterruptedError
+
+    def _remove_run(self, tier: Tier, after: int, last: int, due: Sequence[int]) -> Steps:
+        removal, sealed = self._store.removal, after
+        while after < last:
+            if after == sealed:
+                sealed = min(after + _SEALED_AT_ONCE, last)
+                yield from self._seal(after, sealed) if tier == Tier.RAW else ()
+            records = removal.stretch(tier, after, sealed, ROWS_PER_STEP)
+            through = records[-1].id if len(records) == ROWS_PER_STEP else sealed
+            self._insist_on_calm()
+            with self._step() as standing:
+                removal.spare({each.id for each in records} - self._expire(records, due))
+                swept = standing.swept[tier] | [(after, through)]
+                standing.swept[tier] = Spans(swept.edges[: 2 * MAX_RUNS])  # the rest is swept again
+            after = through
+            yield
+
+    def _seal(self, after: int, through: int) -> Steps:
+        """Ahead of several steps, each of which would otherwise do it for every device."""
+        horizons = self._store.removal.latest_times(after, through, self._present)
+        while horizons:
+            self._insist_on_calm()
+            deadline = time.monotonic() + STEP_SECONDS
+            with self._store.transaction():
+                self._engine.seal(*horizons.pop(), self._present)
+                while horizons and time.monotonic() < deadline:
+                    self._engine.seal(*horizons.pop(), self._present)
+            yield
+
+    def _review_spared(self, due: Sequence[int]) -> Steps:
+        after = 0
+        while records := self._store.removal.spared_after(after, ROWS_PER_STEP):
+            self._insist_on_calm()
+            with self._store.transaction():
+                if self._expire(records, due):
+                    self._store.removal.save(self._standing)
+            after = records[-1].id
+            yield
+
+    def _expire(self, records: Sequence[Record], due: Sequence[int]) -> set[int]:
+        """Returns what went. A reading ages from its arrival, a result from its last change."""
+        old = [
+            each
+            for each in records
+            for place in [each.changed or each.id]
+            if place <= self._last_place
+            and (place if each.is_own_result else each.id) <= due[tier_of(each)]
+        ]
+        if not (old := Delivered(self._store, self._upstreams).among(old)):
+            return set()
+        standing, expiry = self._standing, Expiry(self._store, self._engine, self._present, old)
+        expiry.carry_out(standing.removed)
+        if self._cut_at is not None and expiry.records:
+            standing.cut_at = max(self._cut_at, standing.cut_at or self._cut_at)
+        return {each.id for each in expiry.records}
+
+    def _remove_events(self, last: int, *, bad_too: bool) -> Steps:
+        store = self._store
+        last = min(last, store.events.last_id() - 1)  # the newest holds our latest id and time
+        while (after := self._standing.events_swept[bad_too]) < last:
+            self._insist_on_calm()
+            with self._step() as standing:
+                through = store.removal.end_of_events(after, last, ROWS_PER_STEP)
+                count = store.removal.delete_events(after, through, bad_too=bad_too)
+                standing.removed.events += count
+                standing.events_swept[bad_too] = through
+            yield
+
+    def _forget_keys(self, place: int) -> Steps:
+        store = self._store
+        while store.expired.has_any_through(place):
+            with self._step() as standing:
+                count, latest = store.expired.forget(place, ROWS_PER_STEP)
+                standing.removed.keys += count
+                if latest is not None:
+                    forget_through(store.connection, latest)
+            yield
+
+    def _give_space_back(self) -> Steps:
+        removal = self._store.removal
+        used, free = removal.bytes_used_and_free()
+        if free > (used * _WORTH_GIVING_BACK if self._cut_at is None else 0):
+            before = free + 1
+            while 0 < free < before:
+                removal.give_back(_PAGES_PER_STEP)
+                before, free = free, removal.bytes_used_and_free()[1]
+                yield
+            self._store.connection.wal_checkpoint()  # only now does the file shrink

@@ -1,0 +1,26 @@
+"""What retention has done at a gateway, and how late its devices are."""
+
+from msgspec.structs import asdict
+
+from waystation.clock import Stamp
+from waystation.config.gateway import GatewayConfig
+from waystation.retention.sweeping import is_short_of_space
+from waystation.store.gateway import GatewayStore
+from waystation.views.records import View
+
+
+def show_retention(config: GatewayConfig, store: GatewayStore, stamp: Stamp) -> View:
+    rules, standing, lateness = config.retention, store.removal.standing(), store.worst_lateness()
+    worst = max(lateness, key=lateness.__getitem__, default=None)
+    kept = rules.raw_age(max(lateness.values(), default=0))
+    if standing.cut_at is not None:
+        kept = min(kept, standing.clock.at(stamp).reading - standing.cut_at)
+    folder, exists = config.data_dir, bool(store.connection.filename)
+    return {
+        "worst_lateness_ms": None if worst is None else lateness[worst],
+        "worst_lateness_device": None if worst is None else store.devices.get(worst).name,
+        "raw_kept_ms": kept,
+        "max_bytes": rules.size_limit(folder) if exists else rules.max_size,
+        "short_of_space": exists and is_short_of_space(store, rules, folder),
+        "removed": asdict(standing.removed),
+    }
