@@ -21,7 +21,7 @@ ROLLUPS = '[derive]\nrollups = ["1m", "1h", "1d"]\n'
 SHORT_AGES = '[retention]\nraw = "30d"\nkeys = "90d"\nresults = "180d"\n'
 DEVICES = ("probe", "mast", "buoy", "tank")
 INTERVAL = 20 * MINUTE
-SECONDS_PER_DAY = 0.15
+SECONDS_PER_DAY = 0.1
 
 
 def day_of(device, end):
