@@ -19,6 +19,7 @@ from tests.test_alarms import HOT, PAGER, live, outgoing, told
 from waystation import supervisor, times
 from waystation.derive.alarms import notifier
 from waystation.store.worker import Worker
+from waystation.supervisor import Health, supervise
 from waystation.times import DAY, HOUR, MINUTE
 
 
@@ -69,9 +70,9 @@ def lines(path):
 async def notify_until(probe, *holders, now=lambda: NOW):
     async with trio.open_nursery() as nursery:
         for each in holders:
-            nursery.start_soon(
-                each.config.plan.alarms.notify, each.store, Worker(), now, trio.Event
-            )
+            alarms = each.config.plan.alarms
+            for name, run in alarms.notifiers(each.store, Worker(), now, trio.Event, int).items():
+                nursery.start_soon(supervise, run, Health(name), 15)
         await trio.to_thread.run_sync(wait_until, probe)
         nursery.cancel_scope.cancel()
 

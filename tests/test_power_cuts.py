@@ -64,6 +64,7 @@ def test_cuts_of_a_receiver_lose_nothing_acknowledged(tmp_path, gateway):
     chance = random.Random(1)
     disk = FlakyDisk(chance)
     gateway.take(*map(reading, range(3000)))
+    InlineReceiver(tmp_path, disk.name).close()  # making it takes more steps than a cut allows
     for _ in range(100):
         disk.steps_left = chance.randrange(150)
         acknowledged = gateway.sent.through

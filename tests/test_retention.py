@@ -208,14 +208,29 @@ def test_a_late_record_adds_to_a_full_rollup_or_leaves_it_alone(gateway):
     assert [counts(gateway, window) for window in (MINUTE, HOUR, DAY)] == [[], [7], [7]]
 
 
+def test_a_rollup_whose_readings_have_gone_still_closes(gateway):
+    gateway.restart('[retention]\nraw = "1h"\n' + ROLLUPS)
+    gateway.now = START - START % DAY + DAY + 2 * HOUR
+    gateway.hear(*readings(10, gateway.now))
+    gateway.wait(0)
+    gateway.wait(3 * HOUR)
+    (day,) = [each.form for each in gateway.results("rollup") if each.form.open]
+    assert gateway.records() == []
+    gateway.wait(DAY)
+    assert replace(day, open=False) in [each.form for each in gateway.results("rollup")]
+
+
+@pytest.mark.parametrize("raw", ["30h", "1h"])
 @pytest.mark.parametrize("seed", range(3))
-def test_results_carry_on_across_the_horizon_whenever_a_pass_is_cut(tmp_path, seed, monkeypatch):
+def test_results_carry_on_across_the_horizon_whenever_a_pass_is_cut(
+    tmp_path, seed, raw, monkeypatch
+):
     monkeypatch.setattr(sweeping, "ROWS_PER_STEP", 7)
     derived = ROLLUPS + "tracks = true\n" + HOT
     chance, at, lat, t = random.Random(seed), START, 0.0, 20
     (tmp_path / "all").mkdir()
     with (
-        RetainingGateway(tmp_path, '[retention]\nraw = "30h"\n' + derived) as gateway,
+        RetainingGateway(tmp_path, f'[retention]\nraw = "{raw}"\n' + derived) as gateway,
         RetainingGateway(tmp_path / "all", derived) as keeper,
     ):
         for _ in range(40):

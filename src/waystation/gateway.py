@@ -23,7 +23,7 @@ from waystation.retention.sweeping import Sweeper
 from waystation.store import database, schema
 from waystation.store.gateway import GatewayStore
 from waystation.store.worker import Worker
-from waystation.supervisor import Actor, Health, supervise
+from waystation.supervisor import Actor, Health, Roster, supervise
 from waystation.timekeeping.corrector import Corrector
 from waystation.transport import Source
 from waystation.transports.heartbeat.formats import among_data
@@ -56,8 +56,8 @@ class Gateway:
         self._store = store
         self._worker = worker = Worker()
         self._sources = _with_heartbeat_channels(config.sources)
-        ears = {name: Health(f"sources.{name}") for name in self._sources}
-        self._health = {health.name: health for health in ears.values()}
+        self._health = Roster()
+        ears = {name: self._health[f"sources.{name}"] for name in self._sources}
 
         self._clock = store.clock(config.trust_system)
         clock.current.set(self._clock)
@@ -69,10 +69,9 @@ class Gateway:
         pipeline = Pipeline(store, config, sorter)
         self._intake = intake = Intake(pipeline, worker, self._clock, monitor, sorter)
         self._corrector = Corrector(store, worker, config.time_rules, intake.announce_commit)
-        self._derivation = Derivation(store, worker, config.plan, self._now, intake.announce_commit)
-        self._health |= {
-            self._derivation.health[n].name: self._derivation.health[n] for n in config.plan.lanes
-        }
+        self._derivation = Derivation(
+            store, worker, config.plan, self._now, intake.announce_commit, self._health
+        )
         intake.after_commit = self._look_for_work
 
         self._forwarders: dict[str, Forwarder] = {}
@@ -88,7 +87,7 @@ class Gateway:
         self._sweeper = Sweeper(store, self._derivation.engine, config.retention, traits)
         accounts = [each.account for each in self._forwarders.values()]
         self._retention = Retention(
-            self._sweeper, worker, self._clock, accounts, intake.announce_commit
+            self._sweeper, worker, self._clock, accounts, self._derivation.announce_commit
         )
 
     async def serve(self, task_status: trio.TaskStatus[None]) -> None:
@@ -120,13 +119,11 @@ class Gateway:
 
     async def _run_intake(self, scope: trio.CancelScope) -> None:
         with scope:
-            health = self._health["intake"] = Health("intake")
-            await supervise(self._intake.run, health, LOCAL_RETRY)
+            await supervise(self._intake.run, self._health["intake"], LOCAL_RETRY)
 
     def _start_actors(self, nursery: trio.Nursery) -> None:
         def start(name: str, run: Actor, longest_delay: float = LOCAL_RETRY) -> None:
-            health = self._health.setdefault(name, Health(name))
-            nursery.start_soon(supervise, run, health, longest_delay)
+            nursery.start_soon(supervise, run, self._health[name], longest_delay)
 
         def assist(name: str, run: Actor) -> None:
             nursery.start_soon(supervise, run, Health(name), UPSTREAM_RETRY)

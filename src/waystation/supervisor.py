@@ -86,6 +86,13 @@ class Health:
         return True
 
 
+class Roster(dict[str, Health]):
+    """The actors that `status` shows. Asking for one enters it."""
+
+    def __missing__(self, name: str) -> Health:
+        return self.setdefault(name, Health(name))
+
+
 Actor: TypeAlias = Callable[[Health], Awaitable[object]]
 
 

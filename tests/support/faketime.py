@@ -23,6 +23,7 @@ def wrong_clock(folder, seconds):
         "FAKETIME_TIMESTAMP_FILE": str(folder / "faketime"),
         "FAKETIME_NO_CACHE": "1",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        "FAKETIME_FORCE_MONOTONIC_FIX": "0",  # with it, a timed wait on a lock spins
         "DONT_FAKE_MONOTONIC": "1",
         "PYTHONPATH": str(folder),
     }

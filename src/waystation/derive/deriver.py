@@ -34,11 +34,7 @@ class Deriver:
         """`announce` is called after each commit."""
         self._engine, self._lane, self._worker = engine, lane, worker
         self._now, self._announce = now, announce
-        self._wanted, self._worked = trio.Event(), trio.Event()
-
-    def worked(self) -> trio.Event:
-        """It is set after the next commit."""
-        return self._worked
+        self._wanted = trio.Event()
 
     def look_for_work(self) -> None:
         self._wanted.set()
@@ -67,8 +63,6 @@ class Deriver:
         if not await self._worker.run(engine.work, self._lane, self._now()):
             return None
         self._announce()
-        self._worked.set()
-        self._worked = trio.Event()
         seconds = trio.current_time() - began
         if engine.arrived > _POURING and self._lane == Lane.HISTORY:
             await trio.sleep(seconds * _YIELD_PER_SECOND_OF_WORK)

@@ -18,12 +18,12 @@ from waystation.store.base import Store
 from waystation.store.checkpoints import forget_checkpoints
 from waystation.store.dirty import Dirt, DirtyWindows, mask_of
 from waystation.store.results import Results
-from waystation.store.timeline import Timeline, keep_index
-from waystation.times import DAY, LATEST
+from waystation.store.timeline import PERIODIC, Timeline, keep_index
+from waystation.times import DAY, EARLIEST, LATEST
 
 STEP_SECONDS: Final = 0.05
 _UNSAVED_PLACES: Final = 50_000
-_PERIODIC: Final = mask_of(gaps.PERIODIC)
+_PERIODIC: Final = mask_of(PERIODIC)
 _LIVENESS: Final = mask_of(["liveness"])
 
 
@@ -119,7 +119,8 @@ class Engine:
                 subject = self._subject(device, now)
                 for fold in self.plan.folds(lane, subject.device):
                     Refolding(subject, Results(subject), fold, horizon + 1, lane).seal(horizon)
-            Timeline(store, device).move_horizon(horizon)
+            timeline = Timeline(store, device)  # which has no index unless something is derived
+            timeline.move_horizon(horizon, timeline.first_time() if self.plan.lanes else EARLIEST)
 
     def _concerns_alarms(self, dirt: Dirt) -> bool:
         folds = self.plan.folds(Lane.ALARMS, self._store.devices.get(dirt.device))
@@ -172,4 +173,6 @@ class Engine:
             roller = Roller(subject, results, self.plan.policy(subject.device).report_interval)
             roller.roll(self.plan.windows, spans, edges)
             if due := roller.closes_at:
-                dirty.mark([Dirt(subject.device.id, roller.last, roller.last, _PERIODIC, 1, due)])
+                dirty.mark(
+                    [Dirt(subject.device.id, roller.open_at, roller.open_at, _PERIODIC, 1, due)]
+                )

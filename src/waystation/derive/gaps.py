@@ -2,19 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from msgspec import Struct
 
 from waystation.derive import rhythm
 from waystation.derive.fold import Ending, Fold, Subject
 from waystation.derive.forms import Explanation, Gap, Result
-from waystation.model import Record, RecordType, digest
+from waystation.model import Record, digest
+from waystation.store.timeline import PERIODIC, Timeline
 
-if TYPE_CHECKING:
-    from waystation.store.timeline import Timeline
-
-PERIODIC: Final[tuple[RecordType, ...]] = ("measurement", "position", "state")
 # A gateway's verdict holds until its next, or until this many others have come.
 VERDICTS_REMEMBERED: Final = 64
 # From the weakest: one gateway that hears a device overrules another that does not.
@@ -34,7 +31,7 @@ class Gaps(Fold[_State]):
         self._interval = interval
 
     def read(
-        self, timeline: "Timeline", after: int, through: int, limit: int
+        self, timeline: Timeline, after: int, through: int, limit: int
     ) -> tuple[list[int], list[int]]:
         times = timeline.times(self.reads, after, through, limit)
         return times, times
@@ -66,7 +63,7 @@ class Gaps(Fold[_State]):
         return gaps
 
 
-def annotate(timeline: "Timeline", result: Result) -> None:
+def annotate(timeline: Timeline, result: Result) -> None:
     """With its explanation, and whose device it was as the gap began."""
     gap, start = result.form, result.start
     assert isinstance(gap, Gap)

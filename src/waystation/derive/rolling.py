@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Final
 
+from msgspec.structs import replace
+
 from waystation.derive import rhythm, rollups
 from waystation.derive.fold import Subject
 from waystation.derive.forms import Gap, Result, Rollup, form_of
-from waystation.derive.gaps import PERIODIC
 from waystation.derive.rollups import Metrics
 from waystation.model import RETRACTED, Record
 from waystation.store.results import Results
+from waystation.store.timeline import PERIODIC
 from waystation.times import EARLIEST, HOUR, LATEST, SECOND
 
 # Readings that are on their way as a window ends should not cost it a revision upstream.
@@ -21,15 +23,14 @@ _Owner = tuple[str | None, str | None]
 
 class Roller:
     def __init__(self, subject: Subject, results: Results, interval: int | None) -> None:
-        self.closes_at: int | None = None  # of the open windows, which all hold the last reading
+        self.closes_at: int | None = None  # the first of the open windows
         self._subject, self._timeline, self._results = subject, subject.timeline, results
         self._horizon = subject.timeline.horizon
         self._latest = latest = self._timeline.latest_times(PERIODIC, LATEST, rhythm.NEIGHBOURS + 1)
-        self.last = latest[-1] if latest else EARLIEST
-        self._covered_until = self.last + (interval or rhythm.usual_interval(latest) or 0)
-        self._first = EARLIEST
-        if self._horizon < EARLIEST:
-            self._first = min(self._timeline.times(PERIODIC, EARLIEST, LATEST, 1), default=LATEST)
+        self._last = latest[-1] if latest else EARLIEST
+        self._covered_until = self._last + (interval or rhythm.usual_interval(latest) or 0)
+        self._first = self._timeline.first_time()
+        self.open_at = self._last  # a time that is in all open windows
         self._gaps: list[tuple[int, int]] = []
 
     def roll(
@@ -41,7 +42,7 @@ class Roller:
         points = {*edges, *(each for span in changed for each in self._neighbours(*span))}
         is_few = len(self._latest) <= rhythm.NEIGHBOURS
         if self._latest and (is_few or any(last >= self._latest[0] for _, last in changed)):
-            points.add(self.last)  # how long it counts for is learnt from those before it
+            points.add(self._last)  # how long it counts for is learnt from those before it
         dirty = [*changed, *((each, each) for each in points)]
         for shorter, window in zip([None, *windows], windows, strict=False):
             for starts in _runs_of_windows(dirty, window):
@@ -74,11 +75,15 @@ class Roller:
             return  # a repeat could no longer be told from a new reading
         known = stored if stored and not stored.flags & RETRACTED else None
         place = known.changed or known.id if known else 0
-        old = [(start, form_of(known, Rollup).metrics)] if known else []
-        for _, metrics, owner in self._from_readings(start, start + window, window, place):
-            result = self._result(
-                start, window, rollups.combine(start, [*old, (start, metrics)]), owner
-            )
+        parts = [(start, form_of(known, Rollup).metrics)] if known else []
+        owner = (known.project, known.entity) if known else (None, None)
+        if added := next(self._from_readings(start, start + window, window, place), None):
+            _, metrics, owner = added
+            parts.append((start, metrics))
+        if parts:
+            result = self._result(start, window, rollups.combine(start, parts), owner)
+            if known and not self._latest:  # nothing is left to say how much was observed
+                result.form = replace(result.form, observed=form_of(known, Rollup).observed)
             self._results.replace(window, [stored] if stored else [], [result])
 
     def _from_readings(
@@ -112,9 +117,10 @@ class Roller:
         end, gaps = start + window, self._gaps
         near = gaps[max(bisect_left(gaps, (start,)) - 1, 0) : bisect_left(gaps, (end,))]
         ends = (EARLIEST, self._first), (self._covered_until, LATEST)
-        is_open = self.last < end and self._subject.now < end + GRACE
+        is_open = self._last < end and self._subject.now < end + GRACE
         if is_open:
             self.closes_at = min(end + GRACE, self.closes_at or LATEST)
+            self.open_at = max(start, self.open_at)
         form = Rollup(
             min(end, LATEST), rollups.observed(start, end, [*near, *ends]), is_open, metrics
         )

@@ -1,7 +1,6 @@
 """Deriving in a running daemon, and in a command that writes while none runs."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Final, NoReturn
 
 import trio
@@ -12,10 +11,10 @@ from waystation.derive.engine import Engine
 from waystation.derive.plan import Lane, Plan
 from waystation.store.base import Store
 from waystation.store.worker import Worker
-from waystation.supervisor import Health, supervise
+from waystation.supervisor import Actor, Health, Roster, supervise
 from waystation.timekeeping.jobs import take_step
 
-_RETRY: Final = 30.0
+_RETRY: Final = 15.0
 
 
 class Derivation:
@@ -26,18 +25,28 @@ class Derivation:
         plan: Plan,
         now: Callable[[], int],
         announce: Callable[[], None],
+        roster: Roster,
     ) -> None:
         """`announce` is called after each commit."""
-        self.engine = Engine(store, plan)
-        self.health = {lane: Health(f"derive.{lane.name.lower()}") for lane in Lane}
+        self.engine = engine = Engine(store, plan)
         self._store, self._worker, self._plan, self._now = store, worker, plan, now
-        self._derivers = {lane: Deriver(self.engine, lane, worker, now, announce) for lane in Lane}
+        self._announce, self._roster = announce, roster
+        self._derivers = {
+            lane: Deriver(engine, lane, worker, now, self.announce_commit) for lane in Lane
+        }
         self._running = trio.CancelScope()
+        self._next_commit = trio.Event()
 
     def look_for_work(self) -> None:
         """Call it after a commit."""
         for deriver in self._derivers.values():
             deriver.look_for_work()
+
+    def announce_commit(self) -> None:
+        """Call it after a commit in which the engine may have worked."""
+        self._announce()
+        self._next_commit.set()
+        self._next_commit = trio.Event()
 
     def configure(self, plan: Plan) -> None:
         self._plan = plan
@@ -49,15 +58,25 @@ class Derivation:
                 plan = self._plan
                 await self._worker.run(self.engine.adopt, plan, self._now())
                 async with trio.open_nursery() as nursery:
-                    for lane in plan.lanes:
-                        nursery.start_soon(
-                            supervise, self._derivers[lane].run, self.health[lane], _RETRY
-                        )
-                    if plan.alarms is not None:
-                        worked = self._derivers[Lane.ALARMS].worked
-                        notify = partial(plan.alarms.notify, self._store, self._worker, self._now)
-                        nursery.start_soon(notify, worked)
+                    for name, actor in self._actors(plan).items():
+                        nursery.start_soon(self._supervise, name, actor)
                     await trio.sleep_forever()
+
+    def _actors(self, plan: Plan) -> dict[str, Actor]:
+        actors: dict[str, Actor] = {
+            f"derive.{lane.name.lower()}": self._derivers[lane].run for lane in plan.lanes
+        }
+        if plan.alarms is not None:
+            actors |= plan.alarms.notifiers(
+                self._store, self._worker, self._now, lambda: self._next_commit, self._announce
+            )
+        return actors
+
+    async def _supervise(self, name: str, actor: Actor) -> None:
+        try:
+            await supervise(actor, self._roster[name], _RETRY)
+        finally:
+            del self._roster[name]
 
 
 def settle(

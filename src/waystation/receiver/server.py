@@ -22,7 +22,7 @@ from waystation.receiver.services import Hub
 from waystation.store import database, queries, schema
 from waystation.store.receiver import ReceiverStore
 from waystation.store.worker import Worker
-from waystation.supervisor import Actor, Health, supervise
+from waystation.supervisor import Actor, Health, Roster, supervise
 from waystation.timekeeping.corrector import Corrector
 
 log = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ class Receiver:
     def __init__(self, config: ReceiverConfig, store: ReceiverStore, worker: Worker) -> None:
         self._config, self._store, self._worker = config, store, worker
         self._derivation = derivation = Derivation(
-            store, worker, config.plan, times.now, lambda: None
+            store, worker, config.plan, times.now, lambda: None, Roster()
         )
         self._corrector = Corrector(store, worker, config.time_rules, derivation.look_for_work)
         self._hub = Hub(config, store, worker, self._look_for_work)

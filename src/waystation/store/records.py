@@ -100,7 +100,7 @@ class Records:
             AND type < {LIVENESS} {chosen} ORDER BY key_time + coalesce(time_offset, 0), id"""
         for page in queries.in_pages(self._connection, sql, _LISTING_PAGE):
             found = {record.id: record for record in self.by_ids([number for (number,) in page])}
-            yield [found[number] for (number,) in page]
+            yield [found[number] for (number,) in page if number in found]  # or it has expired
 
     def write(self, new: Sequence[Record], updated: Sequence[Record]) -> None:
         queries.insert(self._connection, "records", [self._to_row(record) for record in new])

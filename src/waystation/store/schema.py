@@ -87,7 +87,8 @@ CREATE TABLE checkpoints (
 ) STRICT;
 CREATE TABLE horizons (             -- up to which each device's records may have been deleted
     device INTEGER PRIMARY KEY,
-    time INTEGER NOT NULL
+    time INTEGER NOT NULL,
+    first INTEGER NOT NULL          -- the time of its first periodic reading
 ) STRICT;
 CREATE TABLE notices (              -- of alarms, until they are sent
     id INTEGER PRIMARY KEY,

@@ -14,8 +14,9 @@ from waystation.packing import Shape
 from waystation.store import queries
 from waystation.store.base import Store
 from waystation.store.records import LIVENESS, TYPE_NUMBERS
-from waystation.times import EARLIEST
+from waystation.times import EARLIEST, LATEST
 
+PERIODIC: Final[tuple[RecordType, ...]] = ("measurement", "position", "state")
 # These are spelt as in `records_by_device` and `liveness`.
 TIME: Final = "key_time + time_offset"
 VALID: Final = f"flags & {INVALID} = 0 AND type < {LIVENESS}"
@@ -41,7 +42,7 @@ def keep_index(store: Store, *, is_wanted: bool) -> None:
 
 def forget_through(connection: queries.Connection, time: int) -> None:
     """Keys or rollups of readings up to this time are gone."""
-    _move_horizon(connection, _FORGOTTEN, time)
+    _move_horizon(connection, _FORGOTTEN, time, LATEST)
 
 
 class Timeline:
@@ -63,8 +64,14 @@ class Timeline:
     def forgotten_through(self) -> int:
         return self._horizon_of(_FORGOTTEN)
 
-    def move_horizon(self, time: int) -> None:
-        _move_horizon(self._store.connection, self._device, time)
+    def first_time(self) -> int:
+        """Of its periodic readings, among them those that are deleted."""
+        sql = "SELECT first FROM horizons WHERE device = ?"
+        saved = queries.all_rows(self._store.connection, sql, (self._device,))
+        return min([LATEST, *self.times(PERIODIC, EARLIEST, LATEST, 1), *(at for (at,) in saved)])
+
+    def move_horizon(self, time: int, first: int) -> None:
+        _move_horizon(self._store.connection, self._device, time, first)
         sql = "DELETE FROM checkpoints WHERE device = ? AND time < ?"
         self._store.connection.execute(sql, (self._device, time))
 
@@ -137,7 +144,8 @@ class Timeline:
         return EARLIEST - 1 if time is None else time
 
 
-def _move_horizon(connection: queries.Connection, device: int, time: int) -> None:
-    sql = """INSERT INTO horizons VALUES (?, ?) ON CONFLICT (device)
-        DO UPDATE SET time = excluded.time WHERE excluded.time > horizons.time"""
-    connection.execute(sql, (device, time))
+def _move_horizon(connection: queries.Connection, device: int, time: int, first: int) -> None:
+    sql = """INSERT INTO horizons VALUES (?, ?, ?) ON CONFLICT (device)
+        DO UPDATE SET time = excluded.time, first = excluded.first
+        WHERE excluded.time > horizons.time"""
+    connection.execute(sql, (device, time, first))

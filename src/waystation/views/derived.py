@@ -6,14 +6,13 @@ from functools import lru_cache
 from typing import Final
 
 from waystation.derive.forms import Alarm, form_of
-from waystation.derive.gaps import PERIODIC
 from waystation.derive.plan import Plan
 from waystation.model import INVALID, Record, RecordType
 from waystation.store import derived
 from waystation.store.base import Store
 from waystation.store.derived import Place, Sought
 from waystation.store.receiver import ReceiverStore
-from waystation.store.timeline import Timeline
+from waystation.store.timeline import PERIODIC, Timeline
 from waystation.times import LATEST
 from waystation.views.records import View
 from waystation.views.results import show_result

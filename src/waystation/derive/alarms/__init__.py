@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
-from typing import Any, Final, NoReturn
+from typing import Any, Final
 
 import trio
 
@@ -22,7 +22,7 @@ from waystation.derive.alarms.silences import Dark, Stale
 from waystation.model import Device, digest
 from waystation.store.base import Store
 from waystation.store.worker import Worker
-from waystation.supervisor import Health, supervise
+from waystation.supervisor import Actor
 from waystation.times import DAY, MINUTE, SECOND
 
 __all__ = ["Alarms", "close_orphans", "read"]
@@ -35,7 +35,6 @@ _RULES: Final[dict[str, Callable[[Terms, Table], Rule[Any]]]] = {
     "stale": Stale,
 }
 _CHANNELS: Final = ("mqtt", "http", "command")  # each is a module, loaded only if it is used
-_RETRY: Final = 15.0
 _CACHED_DEVICES: Final = 8192
 
 
@@ -54,19 +53,26 @@ class Alarms:
             lambda device: [rule for rule in rules if rule.covers(device)]
         )
 
-    async def notify(
-        self, store: Store, worker: Worker, now: Callable[[], int], worked: Callable[[], trio.Event]
-    ) -> NoReturn:
-        """`worked` gives an event that is set after the next commit that may queue a notice."""
+    def notifiers(
+        self,
+        store: Store,
+        worker: Worker,
+        now: Callable[[], int],
+        worked: Callable[[], trio.Event],
+        announce: Callable[[], None],
+    ) -> dict[str, Actor]:
+        """`worked` gives an event that is set after the next commit that may queue a notice.
+
+        `announce` is called after commits of their own, which may mark an alarm as unheard.
+        """
         self.uptime.began = time.monotonic()
-        async with trio.open_nursery() as nursery:
-            for name, channel in self.channels.items():
-                if channel is not None:
-                    outgoing = Outgoing(store, name, self.origin)
-                    notifier = Notifier(channel, outgoing, worker, now, worked)
-                    nursery.start_soon(supervise, notifier.run, Health(f"notify.{name}"), _RETRY)
-            await trio.sleep_forever()
-        raise AssertionError("unreachable")
+        return {
+            f"notify.{name}": Notifier(
+                channel, Outgoing(store, name, self.origin), worker, now, worked, announce
+            ).run
+            for name, channel in self.channels.items()
+            if channel is not None
+        }
 
 
 def read(file: ConfigFile, links: bool) -> Alarms | None:

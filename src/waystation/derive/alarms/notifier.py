@@ -30,23 +30,32 @@ class Notifier:
         worker: Worker,
         now: Callable[[], int],
         worked: Callable[[], trio.Event],
+        announce: Callable[[], None],
     ) -> None:
         self._channel, self._outgoing, self._worker = channel, outgoing, worker
-        self._now, self._worked = now, worked
+        self._now, self._worked, self._announce = now, worked, announce
 
     async def run(self, health: Health) -> NoReturn:
         """It is connected only while notices wait. One that is cancelled is sent again."""
-        outgoing, lease = self._outgoing, self._channel.timeout + LEASE_SLACK
         while True:
             news = self._worked()
-            if await self._worker.run(outgoing.is_due, self._now()):
-                async with self._channel.connect(self._now) as send:
-                    while taken := await self._worker.run(outgoing.take, self._now(), lease):
-                        await self._deliver(send, *taken)
-                        health.worked()
-                        health.up("delivering notices")
-            with trio.move_on_after(LOOK_AT_SHARED_STORE if outgoing.is_shared else math.inf):
+            if await self._worker.run(self._outgoing.is_due, self._now()):
+                try:
+                    await self._send_all(health)
+                finally:
+                    self._announce()
+            if health.status.state != "up":
+                health.resting("no notice waits")
+            with trio.move_on_after(LOOK_AT_SHARED_STORE if self._outgoing.is_shared else math.inf):
                 await news.wait()
+
+    async def _send_all(self, health: Health) -> None:
+        lease = self._channel.timeout + LEASE_SLACK
+        async with self._channel.connect(self._now) as send:
+            while taken := await self._worker.run(self._outgoing.take, self._now(), lease):
+                await self._deliver(send, *taken)
+                health.worked()
+                health.up("delivering notices")
 
     async def _deliver(self, send: Send, queued: Queued, letter: Letter) -> None:
         outgoing, run = self._outgoing, self._worker.run

@@ -10,8 +10,8 @@ from waystation.derive.alarms.freshness import is_dated_by_doubtful_clock, is_ow
 from waystation.derive.alarms.rule import Episode, Rule, State, Terms
 from waystation.derive.fold import Ending, Subject
 from waystation.derive.forms import Result
-from waystation.derive.gaps import PERIODIC
 from waystation.model import UNSYNCED_CLOCK, Record
+from waystation.store.timeline import PERIODIC
 from waystation.times import LATEST, SECOND
 
 
