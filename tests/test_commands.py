@@ -147,7 +147,7 @@ def test_systemd_hears_ready_and_the_journal_gets_priorities(site):
         gateway.start("Connection refused", env=os.environ | environment)
         assert systemd.recv(100) == b"READY=1"
         gateway.process.send_signal(signal.SIGHUP)
-        gateway.wait_for_log("SIGHUP")
+        gateway.wait_for_log("reloaded: nothing has changed")
         gateway.stop()
         assert systemd.recv(100) == b"STOPPING=1"
     assert {line[:3] for line in gateway.log.splitlines()} == {"<4>", "<6>"}

@@ -148,7 +148,7 @@ def test_a_reload_applies_limits_and_token_files_to_a_connected_gateway(site):
     receiver = site.receiver(table, ()).start()
     gateway = gateway_with(site, "a" * 32).start("connected to")
     site.receiver(f'{table}devices = ["probe"]', ())
-    assert "limits and token files" in waystation("reload", "-c", receiver.config).stdout
+    assert receiver.ask("reload")[0]["changed"] == ["gateways"]
     feed(gateway, "other", 1)
     feed(gateway, "probe", 2)
     gateway.wait_until_delivered()
@@ -163,11 +163,6 @@ def test_a_reload_applies_limits_and_token_files_to_a_connected_gateway(site):
     gateway.stop()
     gateway_with(site, "b" * 32).start().wait_until_delivered()
     assert heard(receiver) == [("probe", 2), ("probe", 3)]
-
-
-def test_a_reload_on_postgresql_says_what_needs_a_restart(site, postgres):
-    said = waystation("reload", "-c", site.receiver(database=postgres.url).config).stdout
-    assert "old limits, token files" in said and "restarted" in said
 
 
 def test_a_limited_gateway_cannot_reach_another_site_or_borrow_a_hardware_id(site):

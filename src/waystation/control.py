@@ -15,6 +15,7 @@ import trio
 from msgspec import Struct
 
 from waystation.clock import Stamp
+from waystation.crew import Changes
 from waystation.errors import LinkError, UserError, describe
 from waystation.intake.redecoding import Redecoding
 from waystation.store.progress import Progress
@@ -78,10 +79,16 @@ class LoadBundled(Struct, tag=True):
     batch: bytes
 
 
-class ReloadDevices(Struct, tag=True):
-    """Read the devices and profiles anew, so that the gateway decodes as the command expects."""
+class Reload(Struct, tag=True):
+    """Answered with the changes once they are in force."""
 
     config: str
+
+    def insist_on(self, running: Path) -> None:
+        if Path(self.config).resolve() != running.resolve():
+            raise UserError(
+                f"The daemon that holds this store runs from {running}. Use that config."
+            )
 
 
 class Import(Struct, tag=True):
@@ -99,7 +106,7 @@ class Redecode(Struct, tag=True):
 Request: TypeAlias = (
     AskStatus
     | AskLiveness
-    | ReloadDevices
+    | Reload
     | Import
     | Redecode
     | Vouch
@@ -166,6 +173,10 @@ def connect(store: Path) -> Iterator[Client | None]:
 def live_status(store: Path) -> LiveStatus | None:
     with connect(store) as client:
         return client.ask(AskStatus(), LiveStatus) if client else None
+
+
+def reload(client: Client, config: Path) -> Changes:
+    return client.ask(Reload(str(config)), Changes)
 
 
 async def serve(

@@ -2,9 +2,9 @@
 
 import logging
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Final
 
 import trio
@@ -12,6 +12,8 @@ import trio
 from waystation import clock, control, curating, service
 from waystation.config.files import ConfigFile
 from waystation.config.gateway import HEARTBEAT_SOURCE, IMPORT_SOURCE, GatewayConfig, load
+from waystation.config.table import ConfigError
+from waystation.crew import LOCAL_RETRY, UPSTREAM_RETRY, Changes, Crew, compare
 from waystation.derive.service import Derivation
 from waystation.errors import LinkError, UserError
 from waystation.intake.actor import Intake
@@ -23,29 +25,32 @@ from waystation.retention.sweeping import Sweeper
 from waystation.store import database, schema
 from waystation.store.gateway import GatewayStore
 from waystation.store.worker import Worker
-from waystation.supervisor import Actor, Health, Roster, supervise
+from waystation.supervisor import Health, Roster, supervise
 from waystation.timekeeping.corrector import Corrector
-from waystation.transport import Source
+from waystation.transport import Following, Source
 from waystation.transports.heartbeat.formats import among_data
 from waystation.upstreams.account import Account
 from waystation.upstreams.forwarder import Forwarder
-from waystation.upstreams.interface import Pulse, Sender
+from waystation.upstreams.interface import Pulse, Sender, Traits
 
 log = logging.getLogger(__name__)
 
-# The longest waits between attempts. A deaf source loses readings; a waiting upstream does not.
-LOCAL_RETRY: Final = 4.0
-UPSTREAM_RETRY: Final = 60.0
 _STOP_TIMEOUT: Final = 2.5
+_FIXED_KEYS: Final = {
+    "gateway.id": "id",
+    "gateway.site": "site",
+    "gateway.data_dir": "data_dir",
+    "clock.trust": "trust_system",
+}
 
 
 def run(config: GatewayConfig) -> None:
     with database.writer(config.store_path, schema.GATEWAY) as connection:
-        service.run(partial(_serve, config, GatewayStore(connection)))
+        service.run(partial(_serve, config, GatewayStore(connection)), connection)
 
 
 async def _serve(
-    config: GatewayConfig, store: GatewayStore, task_status: trio.TaskStatus[None]
+    config: GatewayConfig, store: GatewayStore, task_status: trio.TaskStatus[service.Daemon]
 ) -> None:
     await Gateway(config, store).serve(task_status)
 
@@ -55,16 +60,15 @@ class Gateway:
         self._config = config
         self._store = store
         self._worker = worker = Worker()
-        self._sources = _with_heartbeat_channels(config.sources)
         self._health = Roster()
-        ears = {name: self._health[f"sources.{name}"] for name in self._sources}
+        self._ears: dict[str, Health] = {}  # by source
+        self._in_force: dict[str, object] = {}  # the signatures of the parts that have started
+        self._reloading = trio.Lock()
 
         self._clock = store.clock(config.trust_system)
         clock.current.set(self._clock)
-        self._monitor = monitor = Monitor(config, self._clock, ears)
+        self._monitor = monitor = Monitor(config, self._clock, self._ears)
         monitor.restore(store.memory(HEARTBEAT_SOURCE).items())
-        for ear in ears.values():
-            ear.on_change = monitor.ear_changed
         sorter = Sorter(config, among_data, monitor.watched)
         pipeline = Pipeline(store, config, sorter)
         self._intake = intake = Intake(pipeline, worker, self._clock, monitor, sorter)
@@ -75,22 +79,12 @@ class Gateway:
         intake.after_commit = self._look_for_work
 
         self._forwarders: dict[str, Forwarder] = {}
-        for name, (upstream, rules) in config.upstreams.items():
-            inlet = intake.inlet(f"upstreams.{name}")
-            sender = Sender(config.id, config.site, store.id, name, intake.keeper, inlet)
-            forwarder = Forwarder(upstream, rules, sender, store, worker, intake, self._pulse)
-            self._forwarders[name] = forwarder
-        for name, (_, rules) in config.upstreams.items():
-            self._forwarders[name].gate.primary = self._forwarders.get(rules.standby_for or "")
-
-        traits = {name: upstream.traits for name, (upstream, _) in config.upstreams.items()}
-        self._sweeper = Sweeper(store, self._derivation.engine, config.retention, traits)
-        accounts = [each.account for each in self._forwarders.values()]
+        self._sweeper = Sweeper(store, self._derivation.engine, config.retention, _traits(config))
         self._retention = Retention(
-            self._sweeper, worker, self._clock, accounts, self._derivation.announce_commit
+            self._sweeper, worker, self._clock, self._accounts, self._derivation.announce_commit
         )
 
-    async def serve(self, task_status: trio.TaskStatus[None]) -> None:
+    async def serve(self, task_status: trio.TaskStatus[service.Daemon]) -> None:
         log.info("gateway %s keeps its store in %s", self._config.id, self._config.data_dir)
         # The intake outlives the sources, to commit what they hand over as they stop.
         intake_scope = trio.CancelScope(shield=True)
@@ -98,16 +92,46 @@ class Gateway:
             outer.start_soon(self._run_intake, intake_scope)
             try:
                 async with trio.open_nursery() as nursery:
-                    self._start_actors(nursery)
-                    task_status.started()
+                    self._crew = Crew(nursery, self._health)
+                    await self._start(self._config.signatures)
+                    self._start_core()
+                    task_status.started(self)
             finally:
                 with trio.move_on_after(_STOP_TIMEOUT, shield=True), suppress(LinkError):
                     self._monitor.stop_listening()
                     await self._monitor.save(self._intake)
                     await self._intake.finish()
-                    for forwarder in self._forwarders.values():
-                        await forwarder.account.save(is_last=True)
+                    for account in self._accounts():
+                        await account.save(is_last=True)
                 intake_scope.cancel()
+
+    async def prove_progress(self) -> None:
+        await self._intake.prove_progress()
+
+    async def reload(self) -> Changes:
+        async with self._reloading:
+            new = await trio.to_thread.run_sync(_load_again, self._config)
+            changes = compare(self._in_force, new.signatures)
+            due = [*changes.started, *changes.changed]
+            await self._stop([*changes.changed, *changes.stopped])
+            self._config, self._corrector.rules = new, new.time_rules
+            self._sweeper.rules, self._sweeper.upstreams = new.retention, _traits(new)
+            for name, fresh in new.understudies.items():
+                if isinstance(source := new.sources[name], Following):
+                    source.follow(fresh)
+            new.understudies.clear()
+            if "derive" in due:
+                self._derivation.configure(new.plan)
+            if "intake" in due:
+                await self._intake.configure(new)
+            await self._start(due)
+            log.info("reloaded: %s", changes)
+            if "intake" in due:
+                await self._intake.review_inbox()
+            return changes
+
+    def _accounts(self) -> list[Account]:
+        return [each.account for each in self._forwarders.values()]
 
     def _now(self) -> int:
         return self._clock.stamp().at
@@ -121,27 +145,59 @@ class Gateway:
         with scope:
             await supervise(self._intake.run, self._health["intake"], LOCAL_RETRY)
 
-    def _start_actors(self, nursery: trio.Nursery) -> None:
-        def start(name: str, run: Actor, longest_delay: float = LOCAL_RETRY) -> None:
-            nursery.start_soon(supervise, run, self._health[name], longest_delay)
+    def _start_core(self) -> None:
+        crew, intake = self._crew, self._intake
+        crew.assist("inbox", self._review_inbox)
+        crew.assist("heartbeat", partial(self._monitor.keep_saving, intake))
+        crew.start("heartbeat", self._monitor.run)
+        crew.start("clock", intake.keeper.run)
+        crew.start("corrections", self._corrector.run)
+        crew.assist("derivation", self._derivation.run)
+        crew.start("control", partial(control.serve, self._config.store_path, self._answer))
 
-        def assist(name: str, run: Actor) -> None:
-            nursery.start_soon(supervise, run, Health(name), UPSTREAM_RETRY)
+    async def _start(self, parts: Collection[str]) -> None:
+        config, crew = self._config, self._crew
+        for name in config.upstreams:
+            if f"upstreams.{name}" in parts:
+                self._forwarders[name] = await self._worker.run(self._make_forwarder, name)
+        for name, (_, rules) in config.upstreams.items():
+            forwarder = self._forwarders[name]
+            forwarder.gate.primary = self._forwarders.get(rules.standby_for or "")
+            if (part := f"upstreams.{name}") in parts:
+                crew.start(part, forwarder.run, UPSTREAM_RETRY)
+                crew.assist(part, forwarder.account.keep_saving)
+        for name, source in config.sources.items():
+            if (part := f"sources.{name}") in parts:
+                self._start_source(part, name, source)
+                if channel := getattr(source, "heartbeats", None):
+                    self._start_source(part, f"{name}.heartbeats", channel)
+        if "retention" in parts:
+            crew.start("retention", self._retention.run, UPSTREAM_RETRY)
+        if config.web and "web" in parts:
+            crew.start("web", partial(config.web.run, lambda: self._config, self._health))
+        self._in_force = config.signatures
 
-        intake = self._intake
-        assist("inbox", self._review_inbox)
-        assist("heartbeat", partial(self._monitor.keep_saving, intake))
-        start("heartbeat", self._monitor.run)
-        start("clock", intake.keeper.run)
-        start("corrections", self._corrector.run)
-        assist("derive", self._derivation.run)
-        start("retention", self._retention.run, UPSTREAM_RETRY)
-        start("control", partial(control.serve, self._config.store_path, self._answer))
-        for name, source in self._sources.items():
-            start(f"sources.{name}", partial(source.run, intake.inlet(name)))
-        for name, forwarder in self._forwarders.items():
-            start(f"upstreams.{name}", forwarder.run, UPSTREAM_RETRY)
-            assist(f"upstreams.{name}", forwarder.account.keep_saving)
+    def _start_source(self, part: str, name: str, source: Source) -> None:
+        ear = self._ears[name] = self._health[f"sources.{name}"]
+        ear.on_change = self._monitor.ear_changed
+        self._crew.start(ear.name, partial(source.run, self._intake.inlet(name)), part=part)
+
+    def _make_forwarder(self, name: str) -> Forwarder:
+        """It reads its progress from the store."""
+        config, store, intake = self._config, self._store, self._intake
+        inlet = intake.inlet(f"upstreams.{name}")
+        sender = Sender(config.id, config.site, store.id, name, intake.keeper, inlet)
+        return Forwarder(*config.upstreams[name], sender, store, self._worker, intake, self._pulse)
+
+    async def _stop(self, parts: Collection[str]) -> None:
+        self._in_force = {n: each for n, each in self._in_force.items() if n not in parts}
+        await self._crew.stop(*parts)
+        for name in [name for name, ear in self._ears.items() if ear.name not in self._health]:
+            del self._ears[name]
+        for name in [name for name in self._forwarders if f"upstreams.{name}" in parts]:
+            with suppress(LinkError):  # at worst, some records are sent again
+                await self._forwarders[name].account.save(is_last=True)
+            del self._forwarders[name]
 
     async def _review_inbox(self, health: Health) -> None:
         await self._intake.review_inbox()
@@ -172,9 +228,9 @@ class Gateway:
         intake = self._intake
         match request:
             case control.AskStatus():
-                for each in self._forwarders.values():
+                for account in self._accounts():
                     with suppress(LinkError):
-                        await each.account.save_verdicts()  # commands read those from the store
+                        await account.save_verdicts()  # commands read those from the store
                 return control.LiveStatus(
                     {name: health.status for name, health in self._health.items()},
                     {name: each.progress for name, each in self._forwarders.items()},
@@ -182,8 +238,9 @@ class Gateway:
                 )
             case control.AskLiveness():
                 return self._monitor.sightings()
-            case control.ReloadDevices():
-                await self._reload_devices(Path(request.config))
+            case control.Reload():
+                request.insist_on(self._config.path)
+                return await self.reload()
             case control.Redecode():
                 return await intake.redecode(request.run)
             case control.Import():
@@ -191,7 +248,7 @@ class Gateway:
                 return await submission.committed()
             case control.SendAgain():
                 if request.upstream not in self._forwarders:
-                    raise UserError("The running gateway has no such upstream. Restart it first.")
+                    raise UserError("The running gateway has no such upstream. Reload it first.")
                 return await self._forwarders[request.upstream].replay(request.times)
             case control.Vouch():
                 await intake.keeper.vouch(request.at, "operator")
@@ -201,19 +258,14 @@ class Gateway:
                 return number
         return None
 
-    async def _reload_devices(self, path: Path) -> None:
-        ours = self._config.path
-        if path.resolve() != ours.resolve():
-            raise UserError(f"The gateway that holds this store runs from {ours}. Use that config.")
-        config = await trio.to_thread.run_sync(lambda: load(ConfigFile(ours), links=True))
-        self._corrector.rules = config.time_rules
-        self._sweeper.rules = config.retention
-        self._derivation.configure(config.plan)
-        await self._intake.configure(config)
+
+def _load_again(running: GatewayConfig) -> GatewayConfig:
+    new = load(ConfigFile(running.path), links=True, running=running)
+    for key, name in _FIXED_KEYS.items():
+        if getattr(new, name) != getattr(running, name):
+            raise ConfigError(key, "cannot change in a reload", "Change it back, or restart.")
+    return new
 
 
-def _with_heartbeat_channels(sources: dict[str, Source]) -> dict[str, Source]:
-    channels = {
-        f"{name}.heartbeats": getattr(each, "heartbeats", None) for name, each in sources.items()
-    }
-    return sources | {name: channel for name, channel in channels.items() if channel}
+def _traits(config: GatewayConfig) -> dict[str, Traits]:
+    return {name: upstream.traits for name, (upstream, _) in config.upstreams.items()}

@@ -58,6 +58,9 @@ class Health:
         if self._change("resting", detail):
             log.info("%s: %s", self.name, detail)
 
+    def stopped(self) -> None:
+        self._change("resting", "stopped")
+
     def progress(self, detail: str) -> None:
         """Show a passing detail in `status`, without a line in the log."""
         self.status.detail = detail

@@ -4,7 +4,7 @@ A source is published in the `waystation.sources` entry-point group as a functio
 config table and a `SourceContext`, reads its own keys from the table, and returns a `Source`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Final, Protocol, runtime_checkable
 
 from msgspec import Struct, field
@@ -110,10 +110,30 @@ class DeviceInfo(Struct):
         return *self.names, *self.hardware.values()
 
 
+class Consulted(Mapping[str, DeviceInfo]):
+    """Notes the devices that a source looks at. A reload restarts it if one of them changes."""
+
+    def __init__(self, devices: Mapping[str, DeviceInfo]) -> None:
+        self.names: set[str] = set()
+        self._devices = devices
+
+    def __getitem__(self, name: str) -> DeviceInfo:
+        device = self._devices[name]
+        self.names.add(name)
+        return device
+
+    def __iter__(self) -> Iterator[str]:
+        self.names.update(self._devices)
+        return iter(self._devices)
+
+    def __len__(self) -> int:
+        return len(self._devices)
+
+
 class SourceContext(Struct):
     gateway_id: str
     name: str
-    devices: Mapping[str, DeviceInfo]
+    devices: Consulted
 
     def device(self, table: Table, key: str) -> DeviceInfo:
         """The configured device that a key names."""
@@ -133,6 +153,14 @@ class Source(Protocol):
 
     async def run(self, inlet: Inlet, health: "Health") -> None:
         """Collect until the link fails, then raise `LinkError`. It is called again."""
+
+
+@runtime_checkable
+class Following(Protocol):
+    """A source that keeps its link when only devices have changed."""
+
+    def follow(self, fresh: Any) -> None:
+        """Take over what one of its kind, built from the new config, knows of them."""
 
 
 @runtime_checkable

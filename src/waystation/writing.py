@@ -27,7 +27,7 @@ class Writer(Protocol):
 class _Remote:
     def __init__(self, client: control.Client, config: GatewayConfig) -> None:
         self._client = client
-        client.ask(control.ReloadDevices(str(config.path)), type(None))
+        control.reload(client, config.path)
 
     def commit(self, arrivals: list[Arrival]) -> Tally:
         return self._client.ask(control.Import(arrivals), Tally)

@@ -24,8 +24,7 @@ def is_isolated():
 def isolate():
     """Run this command again in a new namespace. Returns only inside it."""
     if is_isolated():
-        with socket.socket() as handle:
-            fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+        raise_loopback()
         return
     unshare = ["unshare", "-n" if os.geteuid() == 0 else "-rn"]
     try:
@@ -37,6 +36,11 @@ def isolate():
         ) from error
     command = [*unshare, sys.executable, *sys.orig_argv[1:]]
     os.execvpe(command[0], command, os.environ | {OUTER_NAMESPACE: _current()})
+
+
+def raise_loopback():
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
 
 
 def _current():

@@ -10,8 +10,8 @@ import trio
 from tests.support.inline import message
 from waystation import clock, metering
 from waystation.config.table import Table
+from waystation.crew import UPSTREAM_RETRY
 from waystation.errors import LinkError
-from waystation.gateway import UPSTREAM_RETRY
 from waystation.intake.batches import Batch
 from waystation.supervisor import Health, supervise
 from waystation.timekeeping.keeper import Keeper

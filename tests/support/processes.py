@@ -41,10 +41,10 @@ class Daemon:
         self._log_path.touch()
         self._log_start = 0
 
-    def start(self, until=None, **options):
+    def start(self, until=None, command=(COMMAND,), **options):
         self._log_start = self._log_path.stat().st_size
         with self._log_path.open("ab") as log:
-            arguments = [COMMAND, self._command, "-c", self.config]
+            arguments = [*command, self._command, "-c", self.config]
             self.process = subprocess.Popen(arguments, stderr=log, **options)
         self.wait_for_log(until or self._ready)
         return self

@@ -72,4 +72,5 @@ def build(table: Table, context: SourceContext) -> BleSource:
     assert profile is not None
     found = (settings.read_peer(device, profile, rates) for device in context.devices.values())
     peers = {peer.name: peer for peer in found if peer}
+    context.devices.names &= peers.keys()
     return BleSource(adapter, mute_after, peers, Listener([*peers.values()], neighbours))

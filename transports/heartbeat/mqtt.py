@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NoReturn
+from typing import NoReturn, Self
 
 import trio
-from msgspec import Struct
+from msgspec import Struct, field
 
 from waystation import dialling
 from waystation.profile import Profile
@@ -24,6 +24,11 @@ class HeartbeatListener(Struct):
     profile_of: Callable[[str], Profile]
     shortest_interval: float
     default_profile: None = None
+    _pause: trio.CancelScope = field(default_factory=trio.CancelScope)
+
+    def follow(self, fresh: Self) -> None:
+        self.profile_of, self.shortest_interval = fresh.profile_of, fresh.shortest_interval
+        self._pause.cancel()
 
     async def run(self, inlet: Inlet, health: Health) -> None:
         await with_best_version(self.broker, partial(self._listen, inlet, health))
@@ -53,5 +58,6 @@ class HeartbeatListener(Struct):
     async def _keep_pinging(self, link: BrokerLink) -> NoReturn:
         """Only a broker that is known to answer makes a device's silence the device's."""
         while True:
-            await trio.sleep(min(self.shortest_interval, link.ping_interval))
+            with trio.CancelScope() as self._pause:
+                await trio.sleep(min(self.shortest_interval, link.ping_interval))
             await link.ping()

@@ -3,7 +3,7 @@
 import logging
 import socket
 from contextlib import suppress
-from typing import Final, NoReturn
+from typing import Final, NoReturn, Self
 
 import trio
 
@@ -38,6 +38,9 @@ class SemtechListener:
 
     def unwrap(self, arrival: Arrival, memory: Memory) -> Arrival:
         return self._keyring.unwrap(arrival, memory)
+
+    def follow(self, fresh: Self) -> None:
+        self._keyring = fresh._keyring
 
     async def run(self, inlet: Inlet, health: Health) -> NoReturn:
         try:

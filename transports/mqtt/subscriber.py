@@ -4,13 +4,13 @@ import contextlib
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Final, NoReturn
+from typing import Final, NoReturn, Self
 
 import trio
 
 from waystation import dialling
 from waystation.supervisor import Health
-from waystation.transport import Arrival, Inlet, Receipt, Source
+from waystation.transport import Arrival, Following, Inlet, Receipt, Source
 from waystation.transports.mqtt import packets
 from waystation.transports.mqtt.broker import Broker
 from waystation.transports.mqtt.link import BrokerLink, with_best_version
@@ -40,6 +40,10 @@ class Subscriber:
         self.interpret = interpret
         self.default_profile = default_profile
         self.heartbeats = heartbeats
+
+    def follow(self, fresh: Self) -> None:
+        if isinstance(self.heartbeats, Following) and isinstance(fresh.heartbeats, Following):
+            self.heartbeats.follow(fresh.heartbeats)
 
     async def run(self, inlet: Inlet, health: Health) -> None:
         await with_best_version(self.broker, partial(self._connect, inlet, health))

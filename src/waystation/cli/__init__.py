@@ -12,9 +12,15 @@ from waystation.logs import printable
 
 # Each is imported only when used, which keeps the daemon small and the commands quick.
 _MODULES: Final = {
+    "install": "install",
+    "uninstall": "install",
+    "init": "init",
     "run": "daemons",
     "receive": "daemons",
     "check": "check",
+    "scan": "scan",
+    "tail": "tail",
+    "doctor": "doctor",
     "status": "status",
     "attention": "devices",
     "devices": "devices",
@@ -28,6 +34,8 @@ _MODULES: Final = {
     "set-aside": "resending",
     "retry": "resending",
     "replay": "resending",
+    "backup": "backup",
+    "support-bundle": "support",
     "token": "token",
     "decode": "decode",
     "redecode": "redecode",

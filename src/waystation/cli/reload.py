@@ -1,47 +1,58 @@
 from pathlib import Path
 
 import click
+from msgspec.structs import asdict
 
 from waystation import control, times
-from waystation.cli.common import config_option, load_config
+from waystation.cli.common import config_option, json_option, load_config
+from waystation.cli.output import cell, print_json
 from waystation.config.gateway import GatewayConfig
 from waystation.config.receiver import ReceiverConfig
+from waystation.crew import Changes
 from waystation.derive.service import settle
 from waystation.receiver.loading import assign_all
 from waystation.store import opening
 from waystation.writing import open_writer
 
+_NO_DAEMON = "No daemon is running. The store now has the config's devices and assignments."
+_SHARED = (
+    "The store now has the config's assignments. For all else, send each receiver SIGHUP, "
+    "as `systemctl reload` does."
+)
+
 
 @click.command("reload")
 @config_option()
-def reload_command(path: Path) -> None:
-    """Apply changes to the devices in a config, whether or not its daemon is running.
+@json_option
+def reload_command(path: Path, as_json: bool) -> None:
+    """Apply a changed config, as SIGHUP does.
 
-    That covers names, profiles, assignments, what is derived and alarms and, at a receiver on
-    SQLite, limits and token files.
-    Records follow in the background, which `status` shows. All else needs a restart.
+    Only what has changed is restarted, and a config with a fault changes nothing. Records follow
+    in the background, which `status` shows.
+
+    \b
+    Example:
+      waystation reload -c /etc/waystation/gateway.toml
     """
     config = load_config(path, links=False, profiles=True)
+    with control.connect(config.store_path) as client:
+        changes = client and control.reload(client, config.path)
+    if changes is None:
+        _apply_to_store(config)
+    is_shared = isinstance(config, ReceiverConfig) and config.database is not None
+    said = f"Reloaded: {changes}." if changes else _SHARED if is_shared else _NO_DAEMON
+    if as_json:
+        print_json(
+            [{"reloaded": bool(changes), "detail": said} | asdict(changes or Changes([], [], []))]
+        )
+    else:
+        click.echo(cell(said))
+
+
+def _apply_to_store(config: GatewayConfig | ReceiverConfig) -> None:
     if isinstance(config, GatewayConfig):
         with open_writer(config):
-            pass
-        click.echo("Reloaded.")
-    else:
-        click.echo(_reload_receiver(config))
-
-
-def _reload_receiver(config: ReceiverConfig) -> str:
-    """Returns what to tell the user."""
-    with control.connect(config.store_path) as client:
-        if client is not None:
-            client.ask(control.ReloadDevices(str(config.path)), type(None))
-            return "Reloaded devices, alarms, limits and token files. All else needs a restart."
+            return
     with opening.for_writing(config) as store:
         assign_all(store, config)
         settle(store, config.time_rules, config.plan, times.now())
-    if config.database is None:
-        return "Reloaded."
-    return (
-        "Reloaded assignments only. Running receivers keep their old limits, token files "
-        "and other settings until each is restarted."
-    )

@@ -19,6 +19,9 @@ class Postgres:
     def __init__(self, options: dict[str, str]) -> None:
         self.options = options  # libpq's
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Postgres) and self.options == other.options
+
     def __str__(self) -> str:
         user, host, port, name = map(self.options.get, ("user", "host", "port", "dbname"))
         server = f"{f'{user}@' if user else ''}{host or ''}{f':{port}' if port else ''}"

@@ -3,22 +3,26 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from msgspec import Struct, field
 
 from waystation import identity, plugins
 from waystation.config.files import ConfigFile, read_name
-from waystation.config.policies import Policy, TimeRules, read_policy, read_time_rules
+from waystation.config.policies import POLICY_KEYS, Policy, TimeRules, read_policy, read_time_rules
 from waystation.config.table import ConfigError, Table
-from waystation.derive.plan import Plan, read_plan
+from waystation.config.web import read_web
+from waystation.derive.plan import DERIVE_TABLES, Plan, read_plan
 from waystation.model import Device
 from waystation.profile import Profile
 from waystation.retention.rules import RetentionRules, read_retention
 from waystation.times import DAY
-from waystation.transport import DeviceInfo, Source, SourceContext
+from waystation.transport import Consulted, DeviceInfo, Following, Source, SourceContext
 from waystation.upstreams.interface import Traits, Upstream, UpstreamContext
 from waystation.upstreams.rules import Rules, read_rules
+
+if TYPE_CHECKING:
+    from waystation.web.service import Web
 
 IMPORT_SOURCE: Final = "import"
 HEARTBEAT_SOURCE: Final = "liveness"
@@ -42,6 +46,11 @@ class GatewayConfig(Struct):
     retention: RetentionRules = field(default_factory=RetentionRules)
     upstream_tables: dict[str, Table] = field(default_factory=dict)
     upstreams: dict[str, tuple[Upstream, Rules]] = field(default_factory=dict)
+    web: "Web | None" = None
+    # By part, such as "sources.mast". A reload leaves a part alone while this stays the same.
+    signatures: dict[str, object] = field(default_factory=dict)
+    # The sources that were built anew, where `sources` has one that is running.
+    understudies: dict[str, Source] = field(default_factory=dict)
 
     @property
     def store_path(self) -> Path:
@@ -66,10 +75,13 @@ class GatewayConfig(Struct):
         return own if "default" in own or not info.profile else {**info.profile.stale_after, **own}
 
 
-def load(file: ConfigFile, *, links: bool, profiles: bool = True) -> GatewayConfig:
+def load(
+    file: ConfigFile, *, links: bool, profiles: bool = True, running: GatewayConfig | None = None
+) -> GatewayConfig:
     """Without `links`, sources and upstreams are left unread, and with them their secrets.
 
-    Commands that only read the store do without `profiles` too.
+    Commands that only read the store do without `profiles` too. The sources of a `running` config
+    are carried over, where they have not changed.
     """
     config = GatewayConfig(file.path.absolute(), plugins.load("profiles", "json")(Table({})))
     config.default_profiles[IMPORT_SOURCE] = config.json_profile
@@ -94,13 +106,18 @@ def load(file: ConfigFile, *, links: bool, profiles: bool = True) -> GatewayConf
             device.profile = _read_own_profile(table) if profiles else None
             sound_tables.append(table)
 
+    built: dict[str, tuple[Table, Consulted]] = {}
     for name, table in file.tables("sources"):
         with suppress(ConfigError):  # the source reports it
             if "port" in table and (owner := config.devices.get(table.text("device") or "")):
                 owner.places += (f"port:{table.text('port')}",)
         if links:
             with file.section(table):
-                _read_source(table, SourceContext(config.id, name, config.devices), config)
+                context = SourceContext(config.id, name, Consulted(config.devices))
+                _read_source(table, context, config)
+                built[name] = table, context.devices
+    for name, (table, consulted) in built.items():
+        _sign_source(name, table, consulted, config, running)
     # Sources read keys from the devices' tables too, so only they can tell which are unknown.
     if links and len(config.sources) == len(config.source_types):
         for table in sound_tables:
@@ -113,8 +130,17 @@ def load(file: ConfigFile, *, links: bool, profiles: bool = True) -> GatewayConf
         with file.section(table):
             _read_upstream(table, name, config)
     with file.section():
+        config.web = read_web(file.root, links)
+    with file.section():
         file.root.finish()
     file.raise_faults()
+    if links:
+        sign = file.root.signature_of
+        config.signatures |= {
+            "intake": sign("devices", "sources", "clock"),
+            "derive": sign("devices", *DERIVE_TABLES),
+            "retention": sign("retention"),
+        } | ({"web": sign("web")} if config.web else {})
     return config
 
 
@@ -174,10 +200,29 @@ def _read_source(table: Table, context: SourceContext, config: GatewayConfig) ->
         config.default_heartbeats[name] = interval
 
 
+def _sign_source(
+    name: str,
+    table: Table,
+    consulted: Consulted,
+    config: GatewayConfig,
+    running: GatewayConfig | None,
+) -> None:
+    """Once all sources are read, as each may name files in a device's table."""
+    source, part = config.sources[name], f"sources.{name}"
+    names = () if isinstance(source, Following) else consulted.names
+    devices = {each: config.devices[each].table.signature(POLICY_KEYS) for each in names}
+    config.signatures[part] = table.signature(), devices
+    if running and running.signatures.get(part) == config.signatures[part]:
+        config.sources[name], config.understudies[name] = running.sources[name], source
+
+
 def _read_upstream(table: Table, name: str, config: GatewayConfig) -> None:
     build = plugins.load("upstreams", _type("upstreams", table))
-    upstream: Upstream = build(table, UpstreamContext(config.id, name, config.sources))
+    context = UpstreamContext(config.id, name, config.sources)
+    upstream: Upstream = build(table, context)
     config.upstreams[name] = upstream, config.rules_of(name, upstream.traits)
+    leant_on = {each: config.signatures.get(f"sources.{each}") for each in context.leans_on}
+    config.signatures[f"upstreams.{name}"] = table.signature(), leant_on
 
 
 def _read_own_profile(table: Table) -> Profile | None:

@@ -1,6 +1,7 @@
 """What gateway and receiver configs share: rules for time, and what is said of each device."""
 
 from itertools import pairwise
+from typing import Final
 
 from msgspec import Struct, field
 
@@ -8,6 +9,8 @@ from waystation.config.files import read_name
 from waystation.config.table import Table
 from waystation.identity import Selection
 from waystation.times import DAY, EARLIEST, HOUR, LATEST, MINUTE, SECOND, format_time
+
+POLICY_KEYS: Final = ("assignments", "stale_after", "report_interval", "fix_interval")
 
 
 class TimeRules(Struct):

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from pathlib import Path
-from typing import Final, Literal
+from typing import TYPE_CHECKING, Final, Literal
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -21,10 +21,14 @@ from waystation.config.policies import (
     read_time_rules,
 )
 from waystation.config.table import Table
-from waystation.derive.plan import Plan, read_plan
+from waystation.config.web import read_web
+from waystation.derive.plan import DERIVE_TABLES, Plan, read_plan
 from waystation.model import Device
 from waystation.receiver.services import Service
 from waystation.store.tokens import Grant
+
+if TYPE_CHECKING:
+    from waystation.web.service import Web
 
 DEFAULT_PORT: Final = 8750
 # No control socket can lie beside this, so commands write to PostgreSQL themselves.
@@ -44,6 +48,8 @@ class ReceiverConfig(Struct):
     policies: dict[tuple[str | None, str], Policy] = field(default_factory=dict)  # by site and name
     plan: Plan = field(default_factory=Plan)
     database: Postgres | None = None  # in place of `store_path`
+    web: "Web | None" = None
+    signatures: dict[str, object] = field(default_factory=dict)  # as in a gateway's
 
     @property
     def gateway_ids(self) -> list[str]:
@@ -70,8 +76,8 @@ class ReceiverConfig(Struct):
         return self.policy(device).stale_after
 
 
-def load(file: ConfigFile, *, links: bool, tokens: bool = False) -> ReceiverConfig:
-    """Without `links` the listeners are left unread and, unless asked for, the tokens too."""
+def load(file: ConfigFile, *, links: bool) -> ReceiverConfig:
+    """Without `links` the listeners and tokens are left unread."""
     config = ReceiverConfig(file.path.absolute(), Path())
     with file.section():
         table = file.root.table("receiver")
@@ -85,7 +91,7 @@ def load(file: ConfigFile, *, links: bool, tokens: bool = False) -> ReceiverConf
         for name, table in file.tables(f"{role}s"):
             with file.section(table):
                 _read_grant(table, role, name, config)
-                if links or tokens:
+                if links:
                     config.read_token(role, name)
     with file.section():
         _read_services(file, config, links)
@@ -97,10 +103,17 @@ def load(file: ConfigFile, *, links: bool, tokens: bool = False) -> ReceiverConf
         with file.section(table):
             site, name = read_name(table, "site"), read_name(table, "name") or name
             config.policies[site, name] = read_policy(table)
-    config.plan = read_plan(file, config.policies, config.policy, links or tokens)
+    config.plan = read_plan(file, config.policies, config.policy, links)
     with file.section():
         file.root.finish()
     file.raise_faults()
+    if links:
+        sign = file.root.signature_of
+        config.signatures |= {
+            "listener": sign("receiver"),
+            "gateways": sign("gateways", "readers", "devices", "clock"),
+            "derive": sign("devices", *DERIVE_TABLES),
+        }
     return config
 
 
@@ -134,6 +147,10 @@ def _read_services(file: ConfigFile, config: ReceiverConfig, links: bool) -> Non
         with file.section(api):
             config.services["api"] = service.build(api)
             _take_port(api, "api", network.read_address(api, service.DEFAULT_PORT), taken)
+            config.signatures["api"] = api.signature()
+    if web := read_web(file.root, links):
+        _take_port(file.root.table("web"), "web", web.listen, taken)
+        config.web, config.signatures["web"] = web, file.root.signature_of("web")
     for name, table in file.tables("sources"):
         if links:
             from waystation.receiver import satellite
@@ -141,6 +158,7 @@ def _read_services(file: ConfigFile, config: ReceiverConfig, links: bool) -> Non
             with file.section(table):
                 downlink = config.services[f"sources.{name}"] = satellite.build(table, name, config)
                 _take_port(table, f"sources.{name}", downlink.listen, taken)
+                config.signatures[f"sources.{name}"] = table.signature(), config.gateways_by_imei
 
 
 def _take_port(table: Table, name: str, listen: Endpoint, taken: dict[str, Endpoint]) -> None:

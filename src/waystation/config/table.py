@@ -1,5 +1,6 @@
 """Typed access to one table of a config file, with faults that name the key and the fix."""
 
+import hashlib
 import math
 import os
 import re
@@ -15,6 +16,7 @@ from waystation.times import DAY, format_duration, parse_duration, parse_moment
 T = TypeVar("T")
 
 _MAX_SECRET_BYTES = 4096
+_COMPARED_BYTES = 16 * 1024 * 1024
 _SIZE = re.compile(r"\s*(\d{1,12}(?:\.\d{1,6})?)\s*(?:([kmgt])(i?))?b\s*", re.IGNORECASE)
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 
@@ -39,6 +41,13 @@ class Table:
         self._name = name
         self.folder = folder
         self._known: set[str] = set()
+        self._children: list[Table] = []
+        self._files: dict[str, bytes] = {}  # digests of those that its keys name
+
+    def signature(self, without: Collection[str] = ()) -> bytes:
+        """It changes with the settings, and with the files that were named as they were read."""
+        data = sorted((key, repr(item)) for key, item in self._data.items() if key not in without)
+        return hashlib.blake2b(repr((data, sorted({*self._file_digests()}))).encode()).digest()
 
     def fault(self, key: str, fault: str, fix: str) -> ConfigError:
         return ConfigError(self._full_name(key), fault, fix)
@@ -128,7 +137,7 @@ class Table:
         """Each table in a list. Call `finish` on each."""
         name = self._full_name(key)
         items = self.array(key, dict, "[{ ... }, { ... }]") or []
-        return [Table(item, f"{name}[{n}]", self.folder) for n, item in enumerate(items, 1)]
+        return [self._child(item, f"{name}[{n}]") for n, item in enumerate(items, 1)]
 
     def moment(self, key: str) -> int | None:
         """A TOML date, taken in UTC, or a date and time with its offset. Quotes do no harm."""
@@ -168,7 +177,8 @@ class Table:
         candidates = [Path(folder, name) for folder in folders if folder]
         path = next((path for path in candidates if os.access(path, os.R_OK)), candidates[-1])
         try:
-            path.open("rb").close()
+            with path.open("rb") as file:
+                self._files[key] = hashlib.blake2b(file.read(_COMPARED_BYTES)).digest()
         except OSError as error:
             fix = "Create it or correct the path, and let this user read it."
             raise self.fault(key, f"cannot read {path}: {describe(error)}", fix) from None
@@ -188,7 +198,7 @@ class Table:
 
     def table(self, key: str) -> "Table":
         data = self._get(key, dict, f"Write it as a table: [{self._full_name(key)}]")
-        return Table(data or {}, self._full_name(key), self.folder)
+        return self._child(data or {}, self._full_name(key))
 
     def tables(self, key: str) -> Iterator[tuple[str, "Table"]]:
         """Each [key.NAME] table, with its name."""
@@ -199,6 +209,12 @@ class Table:
                 raise parent.fault(name, "is not a table", fix)
             yield name, parent.table(name)
 
+    def signature_of(self, *keys: str) -> bytes:
+        """Of the tables under these keys, once they are read."""
+        names = {*map(self._full_name, keys)}
+        found = {each.signature() for each in self._children if each._name in names}
+        return hashlib.blake2b(repr(([k in self for k in keys], sorted(found))).encode()).digest()
+
     def unread(self) -> list[str]:
         return [key for key in self._data if key not in self._known]
 
@@ -208,6 +224,15 @@ class Table:
     def finish(self, hint: str = "") -> None:
         if unknown := self.unread():
             raise self.fault(unknown[0], "unknown key", suggest(unknown[0], self._known) + hint)
+
+    def _child(self, data: Mapping[str, Any], name: str) -> "Table":
+        self._children.append(child := Table(data, name, self.folder))
+        return child
+
+    def _file_digests(self) -> Iterator[tuple[str, str, bytes]]:
+        yield from ((self._name, *each) for each in self._files.items())
+        for child in self._children:
+            yield from child._file_digests()
 
     def _get(self, key: str, kind: type[T], fix: str) -> T | None:
         self._known.add(key)

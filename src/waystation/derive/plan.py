@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from waystation.derive.fold import Fold
     from waystation.derive.tracks import TrackRules
 
+DERIVE_TABLES: Final = ("derive", "alarms", "notify")
 WINDOWS: Final = {"1m": MINUTE, "1h": HOUR, "1d": DAY}
 
 

@@ -62,6 +62,7 @@ class Intake:
         self.after_commit: Callable[[], None] = lambda: None
         self._has_started = False
         self.next_commit = trio.Event()
+        self._attempted = trio.Event()
         self._pipeline = pipeline
         self._worker = worker
         self._send, self._receive = trio.open_memory_channel[Submission](_QUEUED_BATCHES)
@@ -83,6 +84,7 @@ class Intake:
     async def run(self, health: Health) -> NoReturn:
         not_before = 0.0
         if not self._has_started:
+            self._note_attempt()
             await self._worker.run(self._pipeline.close_liveness)
             self._has_started = True
         if not self._group:
@@ -94,7 +96,10 @@ class Intake:
                 while self._arrivals < WORTH_A_COMMIT and not self._is_urgent():
                     self._hold(await self._receive.receive())
             not_before = trio.current_time() + COMMIT_SPACING
-            await self._commit()
+            try:
+                await self._commit()
+            finally:
+                self._note_attempt()
             health.up("collecting")
             health.worked()
 
@@ -120,7 +125,14 @@ class Intake:
 
     async def configure(self, config: GatewayConfig) -> None:
         await self._worker.run(self._pipeline.configure, config)
-        await self.review_inbox()
+        self.monitor.configure(config)
+        self.sorter.configure(config)
+
+    async def prove_progress(self) -> None:
+        """Return once what waits now has been tried, even if the disk refuses it."""
+        if self._group or self._receive.statistics().current_buffer_used:
+            await self._attempted.wait()
+        await self._worker.run(lambda: None)
 
     async def redecode(self, run: Redecoding) -> Redecoding:
         run = await self._worker.run(self._pipeline.redecode, run)
@@ -137,6 +149,10 @@ class Intake:
     async def flush(self) -> None:
         """Return once all that was submitted is on disk."""
         await (await self.inlet("").submit([], hurry=True)).committed()
+
+    def _note_attempt(self) -> None:
+        self._attempted.set()
+        self._attempted = trio.Event()
 
     def _is_urgent(self) -> bool:
         return self._group[-1].hurry or self._bytes >= _MAX_GROUP_BYTES

@@ -18,8 +18,11 @@ class Sorter:
         self, config: GatewayConfig, recognise: Recognise, watched: Container[str]
     ) -> None:
         self.watched = watched
-        self._config = config
         self._recognise = recognise
+        self.configure(config)
+
+    def configure(self, config: GatewayConfig) -> None:
+        self._config = config
         self._devices = {
             sender: device for device in config.devices.values() for sender in device.senders
         }

@@ -42,11 +42,11 @@ class Sighting(Struct):
 
 
 class _Device:
-    def __init__(self, name: str, senders: tuple[str, ...], interval: int | None) -> None:
+    def __init__(self, name: str, senders: tuple[str, ...]) -> None:
         self.name = name
         self.senders = senders
         self.sender = senders[0]
-        self.watch = Watch(interval and interval / SECOND)
+        self.watch = Watch(None)
         self.state: Liveness = "unknown"
         self.since = trio.current_time()
         self.source: str | None = None  # where it was last heard
@@ -55,27 +55,51 @@ class _Device:
         self.measured: Stamp | None = None
         self.saved_at = 0
 
+    def rename(self, name: str, senders: tuple[str, ...]) -> None:
+        self.name, self.senders = name, senders
+        self.sender = self.sender if self.sender in senders else senders[0]
+
 
 class Monitor:
     def __init__(self, config: GatewayConfig, clock: Clock, ears: Mapping[str, Health]) -> None:
         """`ears` has the health of each source."""
         self._clock = clock
         self._ears = ears
-        self._default_intervals = config.default_heartbeats
         self._devices: dict[str, _Device] = {}  # by name
         self._configured: dict[str, _Device] = {}  # by each of their senders
         self.watched: dict[str, _Device] = {}  # the same, for those that have a heartbeat
-        for name, info in config.devices.items():
-            device = _Device(name, info.senders, info.heartbeat)
-            self._configured |= dict.fromkeys(device.senders, device)
-            if info.heartbeat:
-                self._watch(device)
         self._mailbox: set[_Device] = set()
         self._next_sweep = 0.0
         self._mail = trio.Event()
         self._changes = deque[tuple[Stamp, Arrival]](maxlen=_MAX_UNSAVED)
         self._unsaved_clocks: set[_Device] = set()
         self._unsaved = trio.Event()
+        self.configure(config)
+
+    def configure(self, config: GatewayConfig) -> None:
+        """What is known of a device goes with its senders, through any change of name."""
+        self._default_intervals, self._configured = config.default_heartbeats, {}
+        left, self._devices = set(self._devices.values()), {}
+        for name, info in config.devices.items():
+            known = (each for each in map(self.watched.get, info.senders) if each in left)
+            device = next(known, None) or _Device(name, info.senders)
+            device.rename(name, info.senders)
+            self._configured |= dict.fromkeys(device.senders, device)
+            if info.heartbeat or device in left:
+                self._watch(device, device.source, info.heartbeat)
+            left.discard(device)
+        for device in left:
+            if device.sender not in self._configured:  # it was adopted, or has left the config
+                device.rename(device.sender.partition(":")[2], (device.sender,))
+                if device.source:
+                    self._watch(device, device.source)
+                else:
+                    self._enter(device, "unknown")
+        kept = {sender for device in self._devices.values() for sender in device.senders}
+        for sender in self.watched.keys() - kept:  # in place, as the store's thread reads it
+            del self.watched[sender]
+        self._mailbox.clear()
+        self.ear_changed()
 
     def beat(self, source: str, path: Path, sender: str, device_time: int | None) -> None:
         """The clock is measured at once, as data that follows closely must benefit."""
@@ -196,7 +220,11 @@ class Monitor:
         self._mailbox.add(device)
         self._mail.set()
 
-    def _watch(self, device: _Device) -> None:
+    def _watch(self, device: _Device, source: str | None, interval: int | None = None) -> None:
+        interval = interval or self._default_intervals.get(
+            (source or "").removesuffix(".heartbeats")
+        )
+        device.watch.interval = interval and interval / SECOND
         self._devices[device.name] = device
         self.watched.update(dict.fromkeys(device.senders, device))
 
@@ -205,10 +233,8 @@ class Monitor:
         name = sender.partition(":")[2]
         if len(self._devices) >= MAX_WATCHED or not is_name(name):
             return None
-        device = self._configured.get(sender) or _Device(name, (sender,), None)
-        interval = self._default_intervals.get(source.removesuffix(".heartbeats"))
-        device.watch.interval = interval and interval / SECOND
-        self._watch(device)
+        device = self._configured.get(sender) or _Device(name, (sender,))
+        self._watch(device, source)
         return device
 
     def _ear_of(self, device: _Device) -> Ear:

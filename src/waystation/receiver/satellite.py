@@ -19,7 +19,7 @@ from waystation.receiver.unused import Unused, UnusedFolder, read_unused
 from waystation.store.receiver import ReceiverStore
 from waystation.store.tokens import Grant
 from waystation.supervisor import Health
-from waystation.transport import Arrival, Inlet, Source, SourceContext
+from waystation.transport import Arrival, Consulted, Inlet, Source, SourceContext
 from waystation.wire import sketches
 from waystation.wire.batches import Received
 from waystation.wire.sealing import Seal, read_secret
@@ -144,7 +144,7 @@ def build(table: Table, name: str, config: ReceiverConfig) -> Downlink:
     provider = table.choice("type", PROVIDERS)
     if provider is None:
         raise table.missing("type", " or ".join(f'"{each}"' for each in PROVIDERS))
-    source = plugins.load("sources", provider)(table, SourceContext("", name, {}))
+    source = plugins.load("sources", provider)(table, SourceContext("", name, Consulted({})))
     gateways, keys = list(config.gateways_by_imei.values()), table.table("key_files")
     if not gateways:
         fix = 'Give a gateway its modem\'s number, under [gateways.ID]: imei = "300000000000009"'

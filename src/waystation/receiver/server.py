@@ -3,8 +3,8 @@
 import logging
 import resource
 import sys
+from collections.abc import Collection
 from functools import partial
-from pathlib import Path
 from typing import Final, NoReturn
 
 import trio
@@ -12,6 +12,8 @@ import trio
 from waystation import control, curating, listening, service, times
 from waystation.config.files import ConfigFile
 from waystation.config.receiver import ReceiverConfig, load
+from waystation.config.table import ConfigError
+from waystation.crew import Changes, Crew, compare
 from waystation.derive.service import Derivation
 from waystation.errors import LinkError, UserError
 from waystation.receiver.bundles import load_batch
@@ -22,12 +24,11 @@ from waystation.receiver.services import Hub
 from waystation.store import database, queries, schema
 from waystation.store.receiver import ReceiverStore
 from waystation.store.worker import Worker
-from waystation.supervisor import Actor, Health, Roster, supervise
+from waystation.supervisor import Actor, Health, Roster
 from waystation.timekeeping.corrector import Corrector
 
 log = logging.getLogger(__name__)
 
-_RETRY: Final = 4.0
 _WATCH_INTERVAL: Final = 1.0
 _FAREWELL_TIMEOUT: Final = 1.5
 _SWITCH_INTERVAL: Final = 0.0005
@@ -40,23 +41,25 @@ def run(config: ReceiverConfig) -> None:
     sys.setswitchinterval(_SWITCH_INTERVAL)
     if config.database is None:
         with database.writer(config.store_path, schema.RECEIVER) as connection:
-            service.run(partial(_serve, config, connection))
+            service.run(partial(_serve, config, connection), connection)
     else:
         from waystation.store.postgres.connection import Connection
 
         # It is never closed, as a job that the server does not answer may still be using it.
-        service.run(partial(_serve, config, Connection(config.database, writes=True)))
+        service.run(partial(_serve, config, Connection(config.database, writes=True)), None)
 
 
 async def _serve(
-    config: ReceiverConfig, connection: queries.Connection, task_status: trio.TaskStatus[None]
+    config: ReceiverConfig,
+    connection: queries.Connection,
+    task_status: trio.TaskStatus[service.Daemon],
 ) -> None:
     try:
         listeners = await listening.bind(config.listen)
     except LinkError as error:
         raise UserError(f"{error}. Stop what uses it, or change receiver.listen.") from None
-    task_status.started()
     worker, health = Worker(abandons=config.database is not None), Health("store")
+    task_status.started(daemon := _Daemon(None if config.database else worker))
     while True:
         try:
             store = await worker.run(_open, config, connection)
@@ -64,7 +67,25 @@ async def _serve(
             health.failed(error)
             await trio.sleep(_WATCH_INTERVAL)
         else:
-            await Receiver(config, store, worker).serve(listeners)
+            daemon.receiver = Receiver(config, store, worker, listeners)
+            await daemon.receiver.serve()
+
+
+class _Daemon:
+    """It is there before the store is, which may be a server that is down."""
+
+    def __init__(self, watched: Worker | None) -> None:
+        self.receiver: Receiver | None = None
+        self._watched = watched
+
+    async def reload(self) -> Changes:
+        if self.receiver is None:
+            raise UserError("The store is not open yet. Try again once it is, or restart.")
+        return await self.receiver.reload()
+
+    async def prove_progress(self) -> None:
+        if self._watched is not None:
+            await self._watched.run(lambda: None)
 
 
 def _open(config: ReceiverConfig, connection: queries.Connection) -> ReceiverStore:
@@ -75,20 +96,26 @@ def _open(config: ReceiverConfig, connection: queries.Connection) -> ReceiverSto
     return store
 
 
-def _reload(store: ReceiverStore, config: ReceiverConfig) -> None:
-    """A fault in the config or a token file changes nothing."""
-    new = load(ConfigFile(config.path), links=False, tokens=True)
+def _adopt(store: ReceiverStore, config: ReceiverConfig, new: ReceiverConfig) -> None:
+    """In place and on the store's thread, where the config is consulted."""
     store.note_tokens(new.tokens)  # which also has each connection admitted again
-    config.grants, config.tokens, config.policies = new.grants, new.tokens, new.policies
-    config.plan = new.plan
-    assign_all(store, config)
+    assign_all(store, new)
+    for name in config.__struct_fields__:
+        setattr(config, name, getattr(new, name))
 
 
 class Receiver:
-    def __init__(self, config: ReceiverConfig, store: ReceiverStore, worker: Worker) -> None:
+    def __init__(
+        self,
+        config: ReceiverConfig,
+        store: ReceiverStore,
+        worker: Worker,
+        listeners: list[trio.SocketListener],
+    ) -> None:
         self._config, self._store, self._worker = config, store, worker
+        self._listeners, self._health, self._reloading = listeners, Roster(), trio.Lock()
         self._derivation = derivation = Derivation(
-            store, worker, config.plan, times.now, lambda: None, Roster()
+            store, worker, config.plan, times.now, lambda: None, self._health
         )
         self._corrector = Corrector(store, worker, config.time_rules, derivation.look_for_work)
         self._hub = Hub(config, store, worker, self._look_for_work)
@@ -96,27 +123,56 @@ class Receiver:
         self._connections = Connections(self._hub, self._committer)
         self._tokens_noted_in = store.generation
 
-    async def serve(self, listeners: list[trio.SocketListener]) -> None:
-        config = self._config
-        actors: dict[str, Actor] = {
-            "corrections": self._corrector.run,
-            "derive": self._derivation.run,
-        }
-        if self._store.is_shared:
-            actors["store"] = self._watch
-        else:
-            actors["control"] = partial(control.serve, config.store_path, self._answer)
-        actors |= {name: partial(each.run, self._hub) for name, each in config.services.items()}
+    async def serve(self) -> None:
         try:
             async with trio.open_nursery() as nursery:
+                self._crew = crew = Crew(nursery, self._health)
                 nursery.start_soon(self._committer.run)
-                for name, actor in actors.items():
-                    nursery.start_soon(supervise, actor, Health(name), _RETRY)
-                log.info("listening on %s for gateways", config.listen)
-                await listening.serve(listeners, config.listen.tls, self._connections.handle)
+                crew.start("corrections", self._corrector.run)
+                crew.assist("derivation", self._derivation.run)
+                if self._store.is_shared:
+                    crew.start("store", self._watch)
+                else:
+                    path = self._config.store_path
+                    crew.start("control", partial(control.serve, path, self._answer))
+                self._start(self._config.signatures)
         finally:
             with trio.move_on_after(_FAREWELL_TIMEOUT, shield=True):
                 await self._committer.drain()  # the ends of connections
+
+    async def reload(self) -> Changes:
+        async with self._reloading:
+            config = self._config
+            new = await trio.to_thread.run_sync(lambda: load(ConfigFile(config.path), links=True))
+            if (new.store_path, new.database) != (config.store_path, config.database):
+                fix = "Change it back, or restart."
+                raise ConfigError("receiver.database", "cannot change in a reload", fix)
+            changes = compare(config.signatures, new.signatures)
+            if new.signatures != config.signatures:
+                await self._worker.run(_adopt, self._store, config, new)
+            await self._crew.stop(*changes.changed, *changes.stopped)
+            self._start([*changes.started, *changes.changed])
+            self._corrector.rules = config.time_rules
+            if "derive" in changes.changed:
+                self._derivation.configure(config.plan)
+            self._look_for_work()
+            log.info("reloaded: %s", changes)
+            return changes
+
+    def _start(self, parts: Collection[str]) -> None:
+        config = self._config
+        actors: dict[str, Actor] = {"listener": self._listen}
+        actors |= {name: partial(each.run, self._hub) for name, each in config.services.items()}
+        if config.web:
+            actors["web"] = partial(config.web.run, lambda: config, self._health)
+        for name in actors.keys() & parts:
+            self._crew.start(name, actors[name])
+
+    async def _listen(self, health: Health) -> NoReturn:
+        listen, listeners, self._listeners = self._config.listen, self._listeners, []
+        listeners = listeners or await listening.bind(listen)
+        health.up(f"listening on {listen} for gateways")
+        await listening.serve(listeners, listen.tls, self._connections.handle)
 
     def _look_for_work(self) -> None:
         self._corrector.look_for_work()
@@ -143,11 +199,8 @@ class Receiver:
             result = await self._worker.run(curating.carry_out, self._store, request)
         elif isinstance(request, control.SaveTokens):
             await self._worker.run(self._store.save_tokens, request.tokens)
-        elif isinstance(request, control.ReloadDevices):
-            path = self._config.path
-            if Path(request.config).resolve() != path.resolve():
-                raise UserError(f"The receiver that holds this store runs from {path}.")
-            await self._worker.run(_reload, self._store, self._config)
-            self._derivation.configure(self._config.plan)
+        elif isinstance(request, control.Reload):
+            request.insist_on(self._config.path)
+            result = await self.reload()
         self._look_for_work()
         return result

@@ -23,7 +23,7 @@ class Retention:
         sweeper: Sweeper,
         worker: Worker,
         clock: Clock,
-        accounts: Collection[Account],
+        accounts: Callable[[], Collection[Account]],
         announce: Callable[[], None],
     ) -> None:
         """`announce` is called after each pass, which may have revised results."""
@@ -52,10 +52,9 @@ class Retention:
                     await trio.sleep(_PAUSE)
 
     async def _sweep(self) -> None:
-        for account in self._accounts:
-            await (
-                account.try_saving()
-            )  # what was filtered, or left to a primary, is saved no sooner
+        for account in self._accounts():
+            # What was filtered, or left to a primary, is saved no sooner.
+            await account.try_saving()
         steps = self._sweeper.sweep(self._clock.stamp())
         while await self._worker.run(lambda: next(steps, False) is None):
             pass

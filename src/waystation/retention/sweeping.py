@@ -58,8 +58,8 @@ class Sweeper:
         rules: RetentionRules,
         upstreams: Mapping[str, Traits],
     ) -> None:
-        self.rules = rules
-        self._store, self._engine, self._upstreams = store, engine, upstreams
+        self.rules, self.upstreams = rules, upstreams
+        self._store, self._engine = store, engine
         self._folder = Path(store.connection.filename).parent
         # Of the pass that is under way.
         self._standing = Standing()
@@ -139,7 +139,7 @@ class Sweeper:
         due = [marks[count - 1].place if count else 0 for count in counts]
         if not due[Tier.RAW]:
             return
-        delivered = Delivered(self._store, self._upstreams).places
+        delivered = Delivered(self._store, self.upstreams).places
         # Frames stay while any record from their time waits, and keys as long as their frames.
         settled = bisect_right(marks, delivered.unbroken, key=lambda mark: mark.place)
         raw, keys = (marks[n - 1] if (n := min(c, settled)) else Mark() for c in counts[:2])
@@ -225,7 +225,7 @@ class Sweeper:
             if place <= self._last_place
             and (place if each.is_own_result else each.id) <= due[tier_of(each)]
         ]
-        if not (old := Delivered(self._store, self._upstreams).among(old)):
+        if not (old := Delivered(self._store, self.upstreams).among(old)):
             return set()
         standing, expiry = self._standing, Expiry(self._store, self._engine, self._present, old)
         expiry.carry_out(standing.removed)

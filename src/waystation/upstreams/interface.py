@@ -50,6 +50,8 @@ class UpstreamContext(Struct, frozen=True):
     gateway_id: str
     name: str
     sources: "Mapping[str, Source]"
+    # It adds the names of the sources that it keeps hold of, and is restarted with them.
+    leans_on: set[str] = field(default_factory=set)
 
 
 class Sender(Struct, frozen=True):

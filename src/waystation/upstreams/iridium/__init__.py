@@ -69,5 +69,6 @@ def _read_modem(table: Table, context: UpstreamContext) -> Transmitter:
         if isinstance(source, Mailbox) and os.path.realpath(source.port.path) == device:
             if "baud" in table and port.baud != source.port.baud:
                 raise table.fault("baud", f"differs from that of sources.{name}", "Remove it.")
+            context.leans_on.add(name)
             return source
     return OwnPort(port)
