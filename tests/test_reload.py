@@ -188,10 +188,11 @@ def test_the_watchdog_is_fed_while_links_are_down_and_starved_while_the_store_ha
         systemd.settimeout(30)
         told = {"NOTIFY_SOCKET": f"@watchdog-{site.port}", "WATCHDOG_USEC": "200000"}
         environment = os.environ | told | {"PYTHONPATH": str(site.folder)}
-        gateway = site.gateway(site.upstream()).start(env=environment, cwd=site.folder)
+        gateway = site.gateway(site.upstream() + PROBE).start(env=environment, cwd=site.folder)
         assert [systemd.recv(99) for _ in range(4)] == [b"READY=1", *[b"WATCHDOG=1"] * 3]
         (site.folder / "stuck").touch()
-        asking = threading.Thread(target=gateway.ask, args=("clock", "--set", "now"))
+        (log := site.folder / "probe.jsonl").write_text('{"n": 1}')
+        asking = threading.Thread(target=gateway.ask, args=("import", log, "--device", "probe"))
         asking.start()
         wait_until((site.folder / "entered").exists)
         time.sleep(0.2)  # for a ping that was already earned

@@ -241,11 +241,12 @@ def test_the_cut_into_calls_does_not_matter(seed):
         assert 0 <= each.form.inferred_distance <= each.form.distance
 
 
-def test_a_late_fix_in_a_long_idle_period_leaves_later_states_alone():
+@pytest.mark.parametrize("late", [100, 3500])
+def test_a_late_fix_in_a_long_idle_period_leaves_later_states_alone(late):
     bodies, fold = Journey(SECOND, 8).go(HOUR).bodies, TrackRules().fold(None)
     whole, lacking = fold.state_type(), fold.state_type()
     fold.feed(whole, records(bodies))
-    fold.feed(lacking, records(bodies[:3500] + bodies[3501:]))
+    fold.feed(lacking, records(bodies[:late] + bodies[late + 1 :]))
     assert whole == lacking
 
 

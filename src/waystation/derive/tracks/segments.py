@@ -5,7 +5,7 @@ and all between two of those is a trip.
 """
 
 from collections.abc import Iterable
-from math import hypot
+from math import ceil, hypot, log2
 from typing import Final
 
 from msgspec import Struct
@@ -21,6 +21,7 @@ _LEAVING: Final = 1.5
 _SETTLING: Final = 30 * MINUTE  # in which a receiver's slow wander averages out
 _DOUBT: Final = 2  # how far off a fix may be, in its stated accuracies
 _DECIMALS: Final = 7
+_SURE_DECIMALS: Final = 5  # about a metre
 
 
 class Tally(Struct, array_like=True, frozen=True, gc=False):
@@ -37,6 +38,7 @@ class Stay(Struct, array_like=True, gc=False):
     weight: float
     before: Tally  # of the trip that led to it
     is_idle: bool = False
+    is_sure: bool = False  # of its centre
 
 
 class Draft(Struct, array_like=True, gc=False):
@@ -88,9 +90,13 @@ class Segmenter(Struct):
             draft.tally = self._count(Tally(draft.origin), draft.origin, fix)
             draft.latest, draft.stay = fix, self._new_stay(fix, draft.tally)
             return ended
-        # Once it is sure the centre stays put, so a late fix changes no later state.
-        if fix.time - stay.centre.time < _SETTLING or _DOUBT * stay.weight**-0.5 > self.radius:
+        if not stay.is_sure:
             self._join(stay, fix)
+            if (
+                fix.time - stay.centre.time >= _SETTLING
+                and _DOUBT * stay.weight**-0.5 <= self.radius
+            ):
+                _fix_in_place(draft)
         draft.tally, draft.latest = _wait(draft.tally, draft.latest, fix), fix
         return []
 
@@ -131,6 +137,15 @@ class Segmenter(Struct):
         old, weight = stay.centre, fix.weight(self.radius)
         lat, lon = geo.mean([(old.lat, old.lon, stay.weight), (fix.lat, fix.lon, weight)])
         stay.centre, stay.weight = Fix(old.time, lat, lon, owner=old.owner), stay.weight + weight
+
+
+def _fix_in_place(draft: Draft) -> None:
+    """Coarsely, so that a late fix seldom changes the rest of a long idle period."""
+    stay = draft.stay
+    lat, lon = round(stay.centre.lat, _SURE_DECIMALS), round(stay.centre.lon, _SURE_DECIMALS)
+    draft.origin = centre = replace(stay.centre, lat=lat, lon=lon)
+    draft.tally = Tally(centre, inferred=draft.tally.inferred)
+    draft.stay = Stay(centre, 2.0 ** ceil(log2(stay.weight)), Tally(centre), True, True)
 
 
 def _wait(tally: Tally, previous: Fix, fix: Fix) -> Tally:
