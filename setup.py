@@ -4,8 +4,8 @@ from pathlib import Path
 
 from setuptools import setup
 
-for folder in ("transports", "firmware_profiles"):
-    if not (Path(__file__).parent / "src/waystation" / folder / "__init__.py").is_file():
+for folder in ("transports", "firmware_profiles", "systemd"):
+    if not (Path(__file__).parent / "src/waystation" / folder).is_dir():
         raise SystemExit(
             f"src/waystation/{folder} must be a symbolic link to ../../{folder}. "
             "Clone again with: git clone -c core.symlinks=true"

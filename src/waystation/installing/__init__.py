@@ -1,0 +1,1 @@
+"""Making a gateway or a receiver a systemd service."""
