@@ -1,0 +1,78 @@
+"""The first page: what needs attention, and how the daemon's parts are doing."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from typing import Final
+
+from waystation.views.attention import attention
+from waystation.views.devices import sightings
+from waystation.views.records import View
+from waystation.web import health
+from waystation.web.asking import Question
+from waystation.web.standing import standing
+
+_NAMED: Final = 5  # of the dark devices
+_TITLES: Final = {
+    "gateway_clock": "The gateway's clock may be wrong",
+    "gateway_dark": "A gateway is dark",
+    "undecodable": "Frames cannot be decoded",
+    "set_aside": "Records were refused",
+    "clock_ahead": "Readings are from the future",
+    "clock_wrong": "Its clock is wrong",
+    "bad_ts": "Times cannot be used",
+    "too_old": "Readings are too old",
+    "conflict": "Copies disagree",
+    "unattributed": "Records belong to nobody",
+}
+
+
+def overview(asked: Question) -> tuple[str, View]:
+    config, store = asked.config, asked.store
+    status, seen = standing(config, store), sightings(config, store)
+    dark = [number for number, each in seen.items() if each.liveness == "dark"]
+    items = [*_failures(asked, status), *_silences(asked, dark)]
+    items += [
+        each | {"title": _TITLES.get(each["kind"], each["kind"].replace("_", " ").capitalize())}
+        for each in attention(config, store)
+    ]
+    gateways = sorted(status.get("gateways", {}).items(), key=lambda g: (g[1]["liveness"], g[0]))
+    sources = {name: each for name, each in asked.actors.items() if name.startswith("sources.")}
+    return "overview", {
+        "status": status,
+        "actors": asked.actors,
+        "attention": asked.page("page", items),
+        "gateways": asked.page("gateways", gateways),
+        "liveness": dict(sorted(Counter(each.liveness for each in seen.values()).items())),
+        "sources": {name.partition(".")[2]: sources[name] for name in sorted(sources)},
+    }
+
+
+def _failures(asked: Question, status: View) -> Iterator[View]:
+    doctor = shlex.join(["waystation", "doctor", "-c", str(asked.config.path)])
+    for fault, detail in health.faults_in(asked.config, asked.store).items():
+        yield _item(fault.capitalize(), f"{detail}.", doctor)
+    for name, actor in health.failing(asked.actors).items():
+        kind, _, own = name.partition(".")
+        what = f"{kind.removesuffix('s').capitalize()} {own}" if own else f"The {name}"
+        how = "is down" if actor.state == "down" else "has crashed"
+        yield _item(f"{what} {how}", actor.detail, doctor)
+    if status.get("retention", {}).get("short_of_space"):
+        detail = "The oldest records are removed to make room, those that were delivered first."
+        yield _item("The store is short of space", detail, doctor)
+    for name, gateway in status.get("gateways", {}).items():
+        if gateway["liveness"] == "live" and (parts := gateway["failing"]):
+            detail = f"{', '.join(parts)}. Run there:"
+            yield _item(f"Parts of gateway {name} are failing", detail, "waystation doctor")
+
+
+def _silences(asked: Question, dark: list[int]) -> Iterator[View]:
+    if dark:
+        names = ", ".join(asked.store.devices.get(number).name for number in dark[:_NAMED])
+        more = f" and {len(dark) - _NAMED:,} more" if len(dark) > _NAMED else ""
+        title = "A device is dark" if len(dark) == 1 else f"{len(dark):,} devices are dark"
+        yield _item(title, f"Heartbeats are missing from {names}{more}.", "")
+
+
+def _item(title: str, detail: str, command: str) -> View:
+    return {"title": title, "detail": detail, "command": command, "device": None, "count": 1}

@@ -1,0 +1,55 @@
+"""From an address to its page."""
+
+from collections.abc import Callable, Mapping
+from typing import Final
+
+from starlette.exceptions import HTTPException
+
+from waystation.config.gateway import GatewayConfig
+from waystation.errors import UserError
+from waystation.identity import parse_key
+from waystation.store.base import Store
+from waystation.supervisor import ActorStatus
+from waystation.views.devices import Config, present
+from waystation.views.records import View
+from waystation.views.trace import trace
+from waystation.web import devices, rendering
+from waystation.web.asking import Question
+from waystation.web.overview import overview
+
+
+def _record(asked: Question) -> tuple[str, View]:
+    try:
+        view = trace(asked.store, asked.query.get("key", ""))
+    except UserError as error:
+        raise HTTPException(404, str(error)) from None
+    key = parse_key(view["key"])
+    return "record", {"record": view, "uid": key and key[1]}
+
+
+# Each gives a template's name and what it shows.
+_PAGES: Final[dict[str, Callable[[Question], tuple[str, View]]]] = {
+    "/": overview,
+    "/devices": devices.listing,
+    "/device": devices.detail,
+    "/record": _record,
+}
+
+
+def draw(
+    path: str,
+    query: Mapping[str, str],
+    config: Config,
+    store: Store,
+    actors: Mapping[str, ActorStatus],
+    *,
+    has_login: bool,
+) -> str:
+    if path not in _PAGES:
+        raise HTTPException(404, "There is no such page.")
+    now = present(config, store)
+    template, shown = _PAGES[path](Question(query, config, store, actors, now))
+    daemon = f"Gateway {config.id}" if isinstance(config, GatewayConfig) else "Receiver"
+    return rendering.render(
+        template, path=path, daemon=daemon, now=now, has_login=has_login, **shown
+    )
