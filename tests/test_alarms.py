@@ -439,3 +439,41 @@ def test_channels_end_up_knowing_exactly_what_is_open(start, monkeypatch, seed):
             else:
                 assert believed.pop(each["rule"])["alarm_id"] == each["alarm_id"]
         assert list(believed) == ["hot"] * (t == 50)
+
+
+def test_one_reading_dated_ahead_hides_no_live_alarm(start):
+    gateway = start(HOT + STALE)
+    late(gateway, 0, [(0, 20), (30 * MINUTE, 20)])
+    live(gateway, SECOND, 50)
+    live(gateway, 2 * SECOND, 20)
+    gateway.derive(NOW + 11 * MINUTE)
+    said = [(each["rule"], each["state"]) for each in letters(gateway)]
+    assert said == [("hot", "raised"), ("hot", "cleared"), ("stale", "raised")]
+    gateway.derive(NOW + 31 * MINUTE)
+    assert essence(gateway) == afresh(gateway, NOW + 31 * MINUTE)
+    assert spans(gateway)[-1] == (2 * SECOND, 602 * SECOND, 30 * MINUTE)
+
+
+def test_a_device_whose_clock_is_a_little_fast_raises_live_alarms(start):
+    gateway = start(HOT)
+    for at, t in enumerate([20, 20, 50, 20]):
+        late(gateway, at * 4 * MINUTE, [((10 + at * 4) * MINUTE, t)])
+    assert told(gateway) == ["raised", "cleared"]
+
+
+def test_a_channel_that_is_gone_is_owed_nothing(start):
+    gateway = start(HOT)
+    live(gateway, 0, 50)
+    start(HOT + PAGER.replace("pager", "radio"))
+    live(gateway, SECOND, 20)
+    assert told(start(HOT)) == []
+
+
+def test_an_alarm_ends_when_its_device_is_renamed_out_of_the_rule(start):
+    rule = HOT + 'devices = ["probe"]\n'
+    gateway = start(rule)
+    live(gateway, 0, 50)
+    gateway.restart(rule + PAGER + '[devices.oven]\ntopic_id = "probe"\n')
+    gateway.take()
+    gateway.derive(NOW + SECOND)
+    assert (told(gateway), spans(gateway)) == (["raised", "withdrawn"], [(0, 0, SECOND)])

@@ -80,6 +80,9 @@ def test_a_hundred_reloads_under_load_and_a_bad_one_restart_and_lose_nothing(sit
         assert "Did you mean url?" in waystation("reload", "-c", gateway.config).stderr
         gateway.config.write_text(good.replace('"north"', '"south"'))
         assert "gateway.site: cannot change" in waystation("reload", "-c", gateway.config).stderr
+        gateway.config.write_text(good.replace("-data", "-moved"))
+        assert "nothing to reload" in waystation("reload", "-c", gateway.config).stderr
+        gateway.config.write_text(good)
     assert numbers_at(receiver, len(sent)) == sent
     assert actors(gateway) == before
     assert broker.log.read_text().count("as waystation") == 2

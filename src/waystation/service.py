@@ -79,6 +79,7 @@ async def _until_signalled(serve: Serve, watchdog: _Watchdog | None) -> None:
         async with trio.open_nursery() as nursery:
             daemon = await nursery.start(start)
             _notify("READY=1")
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
             nursery.start_soon(_keep_reloading, daemon, reloads)
             if watchdog:
                 nursery.start_soon(watchdog.run, daemon)

@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import click
@@ -6,10 +7,16 @@ from waystation import logs
 from waystation.cli.common import config_option, load_gateway, load_receiver
 
 
+def _hold_reloads() -> None:
+    """Until the daemon is ready for them, as SIGHUP would otherwise end it."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+
+
 @click.command("run")
 @config_option()
 def run_command(path: Path) -> None:
     """Run the gateway until it is stopped."""
+    _hold_reloads()
     from waystation import gateway
 
     config = load_gateway(path, links=True)
@@ -21,6 +28,7 @@ def run_command(path: Path) -> None:
 @config_option("receiver.toml")
 def receive_command(path: Path) -> None:
     """Run the server that gateways deliver to."""
+    _hold_reloads()
     from waystation.receiver import server
 
     config = load_receiver(path, links=True)

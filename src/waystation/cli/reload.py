@@ -10,11 +10,12 @@ from waystation.config.gateway import GatewayConfig
 from waystation.config.receiver import ReceiverConfig
 from waystation.crew import Changes
 from waystation.derive.service import settle
+from waystation.errors import UserError
 from waystation.receiver.loading import assign_all
 from waystation.store import opening
 from waystation.writing import open_writer
 
-_NO_DAEMON = "No daemon is running. The store now has the config's devices and assignments."
+_NO_DAEMON = "No daemon runs on this store. It now has the config's devices and assignments."
 _SHARED = (
     "The store now has the config's assignments. For all else, send each receiver SIGHUP, "
     "as `systemctl reload` does."
@@ -37,9 +38,14 @@ def reload_command(path: Path, as_json: bool) -> None:
     config = load_config(path, links=False, profiles=True)
     with control.connect(config.store_path) as client:
         changes = client and control.reload(client, config.path)
-    if changes is None:
-        _apply_to_store(config)
     is_shared = isinstance(config, ReceiverConfig) and config.database is not None
+    if changes is None:
+        if not (is_shared or config.store_path.exists()):
+            fix = "Start the daemon or, if the config has moved its store, restart it."
+            raise UserError(
+                f"There is nothing to reload: {config.store_path} does not exist. {fix}"
+            )
+        _apply_to_store(config)
     said = f"Reloaded: {changes}." if changes else _SHARED if is_shared else _NO_DAEMON
     if as_json:
         print_json(

@@ -42,16 +42,17 @@ class Engine:
         store = self._store
         with store.transaction():
             keep_index(store, is_wanted=bool(plan.lanes))
+            had_alarms = DirtyWindows(store.connection, Lane.ALARMS).cursor()[0]
             for lane in Lane:
                 dirty = DirtyWindows(store.connection, lane)
                 if dirty.cursor()[0] != plan.signature(lane):
                     dirty.restart(plan.signature(lane))
                     forget_checkpoints(store.connection, lane)
                     self._passed.clear()
-                    if lane == Lane.ALARMS:
-                        from waystation.derive import alarms
+            if had_alarms or plan.alarms:
+                from waystation.derive import alarms
 
-                        alarms.close_orphans(store, plan.alarms, now)
+                alarms.close_orphans(store, plan.alarms, now)
         self.plan = plan
 
     def collect(self, lane: Lane, now: int) -> bool:

@@ -13,6 +13,7 @@ from msgspec import Struct, field
 
 from waystation.derive.forms import Result
 from waystation.model import Device, RecordType
+from waystation.times import LATEST
 
 if TYPE_CHECKING:
     from waystation.store.base import Store
@@ -48,6 +49,10 @@ class Fold(ABC, Generic[S]):
         """Times, and what `feed` takes for them. By default those are valid records."""
         records = timeline.records(self.reads, after, through, limit)
         return [record.time or 0 for record in records], records
+
+    def reach(self, subject: Subject) -> int:
+        """Later records are left until their time has come."""
+        return LATEST
 
     @abstractmethod
     def feed(self, state: S, items: Sequence[Any]) -> list[Result]:

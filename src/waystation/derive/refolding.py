@@ -5,11 +5,11 @@ from typing import Any, Final
 import msgspec
 
 from waystation.derive.fold import Fold, Subject
-from waystation.derive.forms import Result, result_of
+from waystation.derive.forms import Result, Segment, result_of
 from waystation.model import RETRACTED
 from waystation.store.checkpoints import Checkpoint, Checkpoints
 from waystation.store.results import Results
-from waystation.times import LATEST
+from waystation.times import EARLIEST, LATEST
 
 CHECKPOINT_EVERY: Final = 256  # records
 CHECKPOINTS_PER_STEP: Final = 32
@@ -26,7 +26,10 @@ class Refolding:
         self._subject, self._results, self._fold = subject, results, fold
         self._saved = Checkpoints(subject.store.connection, subject.device.id, fold.signature, lane)
         self._horizon = horizon = subject.timeline.horizon
-        start = self._saved.latest(horizon, max(first - 1, horizon))
+        self._reach = max(fold.reach(subject), horizon)
+        start = self._saved.latest(horizon, max(min(first - 1, self._reach), horizon))
+        if start is None and horizon >= EARLIEST:
+            self._end_at_horizon()
         self._state = (
             fold.state_type()
             if start is None
@@ -39,12 +42,15 @@ class Refolding:
     def run(self, last: int) -> int | None:
         """Through the dirty time `last`. If that takes another step, the time to go on from."""
         for _ in range(CHECKPOINTS_PER_STEP):
-            known = self._saved.next_after(self._at.time)
+            while (known := self._saved.next_after(self._at.time)) and known.time > self._reach:
+                self._saved.delete(known.time)
             count = self._advance(known.time if known else LATEST)
             if known is None and count < CHECKPOINT_EVERY:
                 ending = self._fold.finish(self._state, self._subject.now)
                 self._fresh += ending.results
-                self.changes_at = ending.changes_at
+                self.changes_at = min(
+                    filter(None, [ending.changes_at, *self._left()]), default=None
+                )
                 self._store_results(LATEST + 1, is_latest=True)
                 return None
             if known and known.time >= last and (known.time, known.state) == self._at.place:
@@ -63,10 +69,30 @@ class Refolding:
             )
         self._saved.save(self._at)
 
+    def _left(self) -> list[int]:
+        """The time of the first record that is out of reach."""
+        times = self._subject.timeline.times
+        return times(self._fold.reads, self._reach, LATEST, 1) if self._reach < LATEST else []
+
+    def _end_at_horizon(self) -> None:
+        """A segment that began under other settings cannot be carried on."""
+        after = self._horizon + 1
+        for record in (
+            r for k in self._fold.kinds for r in self._results.touching(k, after, after)
+        ):
+            result = result_of(record)
+            if isinstance(form := result.form, Segment) and form.ongoing:
+                form.end, form.ongoing = min(form.end, after), False
+                form.inferred = min(form.inferred, form.end - result.start)
+                self._results.replace(0, [record], [result])
+        self._results.flush()
+
     def _advance(self, stop: int) -> int:
         """To the next checkpoint, or to a new one before it. Returns how many records it read."""
         before, timeline = self._at, self._subject.timeline
-        times, items = self._fold.read(timeline, before.time, stop, CHECKPOINT_EVERY)
+        times, items = self._fold.read(
+            timeline, before.time, min(stop, self._reach), CHECKPOINT_EVERY
+        )
         self._fresh += self._fold.feed(self._state, items)
         is_short = len(times) < CHECKPOINT_EVERY
         if is_short and stop == LATEST and not times:

@@ -71,18 +71,20 @@ class Roller:
 
     def _add_to_remains(self, start: int, window: int, stored: Record | None) -> None:
         """Some of its readings are gone, so only those that are newer than it can be added."""
-        if start <= self._timeline.forgotten_through:
-            return  # a repeat could no longer be told from a new reading
         known = stored if stored and not stored.flags & RETRACTED else None
+        # Up to then, a repeat could no longer be told from a new reading.
+        first = max(start, self._timeline.forgotten_through + 1)
+        if known is None and first > start:
+            return
         place = known.changed or known.id if known else 0
         parts = [(start, form_of(known, Rollup).metrics)] if known else []
         owner = (known.project, known.entity) if known else (None, None)
-        if added := next(self._from_readings(start, start + window, window, place), None):
+        if added := next(self._from_readings(first, start + window, window, place), None):
             _, metrics, owner = added
             parts.append((start, metrics))
         if parts:
             result = self._result(start, window, rollups.combine(start, parts), owner)
-            if known and not self._latest:  # nothing is left to say how much was observed
+            if known and self._last <= self._horizon:  # its true last reading may be gone
                 result.form = replace(result.form, observed=form_of(known, Rollup).observed)
             self._results.replace(window, [stored] if stored else [], [result])
 

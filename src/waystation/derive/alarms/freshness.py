@@ -33,6 +33,19 @@ class Freshness:
         self._rule, self._ttl = rule, rule.terms.ttl
         self._store, self._timeline, self._now = subject.store, subject.timeline, subject.now
 
+    @cached_property
+    def reach(self) -> int:
+        """Records dated ahead would hide the live ones that have come since, and so must wait.
+
+        Those of a device whose clock is simply fast do not.
+        """
+        present = self._now + MINUTE
+        ahead = self._between(present, LATEST)
+        if not ahead or is_own_clock_doubtful():
+            return LATEST
+        latest = self._latest(present)
+        return present if latest and latest.id > max(each.id for each in ahead) else LATEST
+
     def is_live_at(self, time: int) -> bool:
         if self._store.is_receivers and self._now - time > self._ttl:
             return False
@@ -50,11 +63,8 @@ class Freshness:
 
     def has_resumed(self) -> bool:
         """Whether the latest is live. Other fields may be live while this one is replayed."""
-        for count in (1, _LOOK_AROUND):
-            latest = self._timeline.latest(self._rule.reads, LATEST, count)
-            if found := list(filter(self._rule.concerns, latest)):
-                return self._is_live(found[-1])
-        return False
+        latest = self._latest(self.reach)
+        return latest is not None and self._is_live(latest)
 
     def wait_before_believing(self, silent_since: int) -> int:
         """How much longer a silence may be only a pause in a replay, or our own absence."""
@@ -62,7 +72,7 @@ class Freshness:
         began = self._between(silent_since - 1, silent_since)
         if not began:  # retention has taken it
             wait = max(self._ttl - uptime, 0)
-        for record in began + self._timeline.latest(rule.reads, LATEST, 1):
+        for record in began + self._timeline.latest(rule.reads, self.reach, 1):
             arrival = self._arrival(record)
             if not 0 <= self._now - arrival <= uptime:
                 is_in_doubt = record.flags & UNSYNCED_CLOCK or is_own_clock_doubtful()
@@ -119,6 +129,13 @@ class Freshness:
         if isinstance(self._store, ReceiverStore):
             return self._store.receipt_times([record]).get(record.id, (0, 0))[0]
         return record.ingested_at
+
+    def _latest(self, through: int) -> Record | None:
+        for count in (1, _LOOK_AROUND):
+            latest = self._timeline.latest(self._rule.reads, through, count)
+            if found := list(filter(self._rule.concerns, latest)):
+                return found[-1]
+        return None
 
     def _between(self, after: int, through: int) -> list[Record]:
         found = self._timeline.records(self._rule.reads, after, through, _LOOK_AROUND)

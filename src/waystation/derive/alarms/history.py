@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def close_orphans(store: Store, alarms: "Alarms | None", now: int) -> None:
-    """Within a transaction, when the rules have changed: end what no rule will look at again."""
+    """Within a transaction, after a change of config: end what no rule will look at again."""
     rules = {rule.fingerprint: rule for rule in (alarms.rules if alarms else ())}
     signatures = {fingerprint: rule.signature for fingerprint, rule in rules.items()}
     changed = Watches(store.connection).renew(signatures, store.records.head())
@@ -33,7 +33,11 @@ def close_orphans(store: Store, alarms: "Alarms | None", now: int) -> None:
     def close(alarm: Alarm) -> None:
         alarm.end = alarm.end or max(now, alarm.raised_at)
 
+    channels = alarms.channels if alarms else {}
     for told in announcements.all():
+        if set(told.channels) - channels.keys():
+            told.channels = [name for name in told.channels if name in channels]
+            announcements.replace(told, told)
         if is_orphan(told.key, told.alarm):
             close(told.alarm)
             tell(_subject(store, told.device, now), told, "withdrawn")
@@ -42,7 +46,7 @@ def close_orphans(store: Store, alarms: "Alarms | None", now: int) -> None:
         alarm = form_of(record, Alarm)
         if alarm.end is None and record.is_own_result and is_orphan(record.key, alarm):
             _amend(store, record.key, now, close)
-    Notices(store.connection).keep_only(alarms.channels if alarms else ())
+    Notices(store.connection).keep_only(channels)
 
 
 def mark_unheard(store: Store, key: Key, now: int) -> None:

@@ -10,6 +10,7 @@ from typing import Literal, TypeVar
 from msgspec import Struct
 
 from waystation.derive.alarms.announcing import Review
+from waystation.derive.alarms.freshness import Freshness
 from waystation.derive.fold import Fold, Subject
 from waystation.derive.forms import Alarm, Number, Result
 from waystation.identity import Selection
@@ -69,6 +70,9 @@ class Rule(Fold[S]):
     @abstractmethod
     def concerns(self, record: Record) -> bool:
         """Whether it says anything about the condition."""
+
+    def reach(self, subject: Subject) -> int:
+        return Freshness(self, subject).reach
 
     def settled(self, state: S) -> int | None:
         if state.episode is not None:
