@@ -3,6 +3,7 @@
 import html
 import json
 import re
+import resource
 import signal
 import ssl
 from urllib.parse import urlencode
@@ -10,15 +11,15 @@ from urllib.parse import urlencode
 import pytest
 import trio
 import trio.testing
+from paho.mqtt.publish import single
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import showcase
-from tests.support.processes import TOKEN, wait_until
+from tests.support.processes import TOKEN, source, wait_until
 from tests.support.showcase import PASSWORD, Web, serve
 from waystation.config.table import ConfigError, Table
-from waystation.supervisor import ActorStatus
 from waystation.times import DAY
-from waystation.web import access, health, reading
+from waystation.web import access, reading
 from waystation.web.service import build
 
 LOGIN = urlencode({"password": PASSWORD})
@@ -84,6 +85,7 @@ def test_a_gateway_shows_an_outage_and_stays_healthy(site):
 
     store = site.folder / "ridge-1-data/waystation.db"
     store.rename(store.with_name("aside"))
+    wait_until(lambda: web.get("/health").status != 200)
     ill = web.get("/health", host="site.example")
     assert (ill.status, json.loads(ill.text)["reason"]) == (503, "the store is gone")
     assert "waystation.db" not in ill.text and "waystation.db" in web.get("/health").text
@@ -183,10 +185,17 @@ def test_a_session_ends():
     assert not sessions.is_valid(f"1{cookie}", 5 * DAY) and not sessions.is_valid("é.é", 0)
 
 
-def test_only_what_keeps_data_counts_for_health():
-    down = ActorStatus("down", 0, "the store failed: database or disk is full")
-    assert not health.faults_of({"upstreams.hq": down, "sources.mast": down})
-    assert health.faults_of({"intake": down}) == {"the intake is failing": down.detail}
+def test_health_follows_a_store_that_cannot_be_written(site, broker):
+    web = Web(site)
+    gateway = serve(site.gateway(source("mqtt", broker.url) + web.table))
+    gateway.wait_for_log("subscribed")
+    pid, usual = gateway.process.pid, resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (20_000, usual[1]))  # which its log stays under
+    single("devices/probe/telemetry", '{"level": 1}', 1, hostname="127.0.0.1", port=broker.port)
+    wait_until(lambda: web.get("/health").status == 503)
+    assert json.loads(web.get("/health").text)["reason"] == "the intake is failing"
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, usual)
+    wait_until(lambda: web.get("/health").status == 200)
 
 
 async def test_reading_neither_piles_up_nor_takes_more_than_its_share(gateway, monkeypatch):

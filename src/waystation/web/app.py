@@ -22,7 +22,7 @@ from waystation.store.base import Store
 from waystation.supervisor import ActorStatus, Roster
 from waystation.views.devices import Config
 from waystation.web import access, health
-from waystation.web.reading import BusyError, Reader
+from waystation.web.reading import Reader
 from waystation.web.service import Web
 
 Actors: TypeAlias = Mapping[str, ActorStatus]
@@ -51,8 +51,9 @@ class App:
 
     def __init__(self, web: Web, config: Callable[[], Config], roster: Roster) -> None:
         self._roster = roster
-        # Each has its own, so that no page delays a scrape, and no stranger either of them.
-        self._pages, self._scrapes, self._probes = Reader(config), Reader(config), Reader(config)
+        # Each has its own, so that no page delays a scrape or the health check.
+        self._pages, self._scrapes = Reader(config), Reader(config)
+        self._probe = health.Probe(Reader(config))
         self._drawing = trio.CapacityLimiter(1)
         self._password = access.Secret(web.password) if web.password else None
         self._token = access.Secret(web.token) if web.token else None
@@ -148,13 +149,7 @@ class App:
             return await self._scrapes.run(measure)
 
     async def _health(self, request: Request) -> Response:
-        faults = health.faults_of(self._actors())
-        try:
-            faults = faults or await self._probes.run(health.faults_in)
-        except BusyError:
-            raise
-        except HTTPException as error:
-            faults = {"the store cannot be read": error.detail}
+        faults = health.faults_of(self._actors()) or await self._probe.faults()
         if not faults:
             return JSONResponse({"healthy": True})
         body = {"healthy": False, "reason": "; ".join(faults)}

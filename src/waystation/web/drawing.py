@@ -18,9 +18,9 @@ WIDTH: Final = 340  # a phone's, so that text keeps its size there
 COLUMNS: Final = 280
 STRETCHES: Final = 400  # of a track
 _CHART_HEIGHT: Final = 180
-_TRACK_HEIGHT: Final = 230
-_MARGIN: Final = 16
-_DIGIT_WIDTH: Final = 7
+_TRACK_HEIGHT: Final = 190
+_MARGIN: Final = 20
+_DIGIT_WIDTH: Final = 8
 _LEAST_EXTENT: Final = 50  # metres, so that a resting device's jitter looks like none
 _TIME_STEPS: Final = (
     *(n * MINUTE for n in (1, 5, 15, 30)),

@@ -1,16 +1,41 @@
 """Whether the daemon can keep what it is given. Links come and go, so they do not count."""
 
+import math
 import shutil
 from collections.abc import Mapping
 from typing import Final
 
+import trio
+from starlette.exceptions import HTTPException
+
 from waystation.store.base import Store
 from waystation.supervisor import ActorStatus
 from waystation.views.devices import Config
+from waystation.web.reading import Reader
 
 FAILING: Final = ("down", "crashed")
 _VITAL: Final = ("intake", "store", "listener")
 _LEAST_ROOM: Final = 10**6  # bytes
+_FRESH_FOR: Final = 1.0  # seconds
+
+
+class Probe:
+    """Anyone may ask, so all who do share one look at the store."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader, self._looking = reader, trio.Lock()
+        self._looked_at = -math.inf
+        self._faults: dict[str, str] = {}
+
+    async def faults(self) -> dict[str, str]:
+        async with self._looking:
+            if trio.current_time() - self._looked_at >= _FRESH_FOR:
+                try:
+                    self._faults = await self._reader.run(faults_in)
+                except HTTPException as error:
+                    self._faults = {"the store cannot be read": error.detail}
+                self._looked_at = trio.current_time()
+        return self._faults
 
 
 def failing(actors: Mapping[str, ActorStatus]) -> dict[str, ActorStatus]:

@@ -62,7 +62,7 @@ def _failures(asked: Question, status: View) -> Iterator[View]:
         yield _item("The store is short of space", detail, doctor)
     for name, gateway in status.get("gateways", {}).items():
         if gateway["liveness"] == "live" and (parts := gateway["failing"]):
-            detail = f"{', '.join(parts)}. Run there:"
+            detail = f"Failing: {', '.join(parts)}. Run there:"
             yield _item(f"Parts of gateway {name} are failing", detail, "waystation doctor")
 
 

@@ -20,7 +20,7 @@ MAX_WAITING: Final = 8
 TIME_LIMIT: Final = 20  # seconds
 # Over time, the share of one core that a reader may use, and the seconds that it may use at once.
 SHARE: Final = 0.1
-BURST: Final = 10.0
+BURST: Final = 5.0
 _STEPS_BETWEEN_LOOKS: Final = 1_000_000
 
 

@@ -58,6 +58,7 @@ async function update() {
   const began = performance.now();
   const own = (request = new AbortController());
   const deadline = setTimeout(() => own.abort(), PATIENCE);
+  const doubt = setTimeout(() => banner.textContent || say("Waiting for the server."), PAUSE);
   try {
     const answer = await fetch(location.href, { signal: own.signal, headers: { accept: "*/*" } });
     if (answer.status === 401) return location.reload();
@@ -75,6 +76,7 @@ async function update() {
     if (own === request) say("Lost the server. Still trying.");
   } finally {
     clearTimeout(deadline);
+    clearTimeout(doubt);
   }
   // A page that is slow to make is asked for less often.
   const pause = Math.min(Math.max(PAUSE, 20 * (performance.now() - began)), 12 * PAUSE);
