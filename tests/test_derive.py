@@ -172,12 +172,11 @@ def test_results_equal_a_fresh_computation_whatever_the_order(gateway, monkeypat
     readings, liveness = unruly_day(random.Random(seed))
     deliver_unruly(gateway, readings, seed, monkeypatch, liveness)
     expected = defaultdict(list)
-    for page in gateway.store.records.listing(None, False):
-        for record in page:
-            name = gateway.store.devices.get(record.device).name
-            for window in (MINUTE, HOUR, DAY):
-                for metric, value in record.values.items():
-                    expected[name, record.time // window * window, window, metric].append(value)
+    for record in gateway.stored():
+        name = gateway.store.devices.get(record.device).name
+        for window in (MINUTE, HOUR, DAY):
+            for metric, value in record.values.items():
+                expected[name, record.time // window * window, window, metric].append(value)
     found = {
         (each.device, each.start, each.form.end - each.start, name): (*s[:3], s[3] / s[0], s[4])
         for each in gateway.results("rollup")

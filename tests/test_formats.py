@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from tests.support.inline import NOW, InlineGateway, InlineReceiver, message
 from tests.support.processes import waystation
 from waystation.cli import main
+from waystation.store.listing import all_of
 from waystation.times import DAY, HOUR, MINUTE, format_time
 from waystation.views import geojson, gpx, lines, spreadsheet
 
@@ -137,10 +138,18 @@ def test_csv_has_a_cell_for_each_value_and_both_times(gateway):
 
 def test_no_text_becomes_a_formula_or_steers_a_terminal(gateway):
     texts = {"=1+1": "'=1+1", " @a": "' @a", "-2+3": "'-2+3", "\t+a": "'\t'+a", "a;=b": "a;'=b"}
+    texts |= {"\r\n =a": "'\r\n' =a", "\u00a0\uff1da": "'\u00a0\uff1da", "-5": "'-5"}
     texts |= {"\x1b[2J": "\\x1b[2J", "a-b": "a-b"}
     gateway.take(*[message({"ts": START + n, "=x": text}, "@van") for n, text in enumerate(texts)])
     found = [(row["device"], row["values.=x"]) for row in rows(gateway)]
     assert found == [("'@van", text) for text in texts.values()]
+
+
+def test_headings_stay_text_and_negative_numbers_stay_numbers(gateway):
+    gateway.publish({"ts": START, " +a": -1.5, "b;@c": -2, "time": [-1], "-d": -1e-9})
+    (row,) = rows(gateway)
+    cells = {"values. +a": "-1.5", "b;'@c": "-2", "values.time": "[-1]", "values.-d": "-1e-9"}
+    assert cells.items() <= row.items()
 
 
 def test_values_beyond_the_last_column_share_a_cell(gateway, monkeypatch):
@@ -153,12 +162,12 @@ def test_a_receiver_adds_the_site(gateway, tmp_path, database_url):
     gateway.publish(*fixes(MINUTES))
     with InlineReceiver(tmp_path, url=database_url) as receiver:
         gateway.deliver(receiver)
-        store, plan = receiver.store, receiver.config.plan
-        drawn = json.loads("".join(geojson.render(lines.tracks(store, None, plan))))["features"]
+        store, wanted, plan = receiver.store, all_of(None, False), receiver.config.plan
+        drawn = json.loads("".join(geojson.render(lines.tracks(store, wanted, plan))))["features"]
         assert [each["properties"].pop("site") for each in drawn] == ["north"] * 3
         assert drawn == features(gateway)
-        assert "site: north" in "".join(gpx.render(lines.tracks(store, None, plan)))
-        table = list(csv.DictReader(spreadsheet.render(store, None, False)))
+        assert "site: north" in "".join(gpx.render(lines.tracks(store, wanted, plan)))
+        table = list(csv.DictReader(spreadsheet.render(store, wanted)))
         assert [(row["site"], row["lat"]) for row in table] == [("north", "-24.0")] * len(MINUTES)
 
 

@@ -475,8 +475,6 @@ async def test_whatever_happens_the_latest_revision_of_each_record_arrives_last(
     wire.is_up = True
     async with rig.running(forwarder := rig.forwarder(wire)):
         await trio.sleep(900)
-    stored = {
-        r.id: r.revision for page in rig.gateway.store.records.listing(None, True) for r in page
-    }
+    stored = {r.id: r.revision for r in rig.gateway.stored(invalid_too=True)}
     assert {record.id: record.revision for _, record in wire.arrived} == stored
     assert pending(forwarder) == 0 and len(forwarder.progress.done[1].edges) == 2

@@ -47,8 +47,9 @@ class Sky:
 
     def sketch(self, gateway):
         store = gateway.store
-        records = [record for page in store.records.listing(None, False) for record in page]
-        filling = Filler({each.id: each for each in store.devices.all()}, ROOM).fill(records)
+        filling = Filler({each.id: each for each in store.devices.all()}, ROOM).fill(
+            gateway.stored()
+        )
         payload = Seal(gateway.config.id, KEY).close(filling.body)
         return Message(IMEIS[gateway.config.id], payload, NOW + HOUR, 1)
 
@@ -232,6 +233,6 @@ def test_a_bundle_from_before_the_latest_sketch_still_names_its_device(gateway, 
     sky.take(sky.sketch(gateway))
     store, config = sky.receiver.store, sky.receiver.config
     devices = {each.id: each for each in gateway.store.devices.all()}
-    older = Received(0, NOW, next(gateway.store.records.listing(None, False)), devices)
+    older = Received(0, NOW, gateway.stored(), devices)
     Loader(store, config, Grant("gateway", "ridge-1"), "north", gateway.store.id).load(older, NOW)
     assert essence(sky.receiver) == essence(gateway)

@@ -22,7 +22,8 @@ from waystation.intake.sorting import Sorter
 from waystation.liveness.monitor import Monitor
 from waystation.retention.actor import Retention
 from waystation.retention.sweeping import Sweeper
-from waystation.store import database, schema
+from waystation.store import database, problems, schema
+from waystation.store.filling import Filler
 from waystation.store.gateway import GatewayStore
 from waystation.store.worker import Worker
 from waystation.supervisor import Health, Roster, supervise
@@ -76,6 +77,7 @@ class Gateway:
         self._derivation = Derivation(
             store, worker, config.plan, self._now, intake.announce_commit, self._health
         )
+        self._filler = Filler(store, worker)
         intake.after_commit = self._look_for_work
 
         self._forwarders: dict[str, Forwarder] = {}
@@ -140,6 +142,7 @@ class Gateway:
         self._corrector.look_for_work()
         self._derivation.look_for_work()
         self._retention.look_for_work()
+        self._filler.look_for_work()
 
     async def _run_intake(self, scope: trio.CancelScope) -> None:
         with scope:
@@ -153,6 +156,7 @@ class Gateway:
         crew.start("clock", intake.keeper.run)
         crew.start("corrections", self._corrector.run)
         crew.assist("derivation", self._derivation.run)
+        crew.assist("summaries", self._filler.run)
         crew.start("control", partial(control.serve, self._config.store_path, self._answer))
 
     async def _start(self, parts: Collection[str]) -> None:
@@ -214,7 +218,7 @@ class Gateway:
                 stamp.at,
                 stamp.span.voucher,
                 *outbox.backlog(progress),
-                store.events.count_problems(),
+                problems.count(store),
                 store.inbox.count_dropped(),
                 disk_free_mb=shutil.disk_usage(self._config.data_dir).free // 10**6,
                 failing=failing,

@@ -1,4 +1,4 @@
-"""Time heartbeats under load, a curation of a million records, and the commands on such a store."""
+"""Time heartbeats under load, and a curation of a million records."""
 
 import json
 import signal
@@ -63,8 +63,6 @@ def main():
             print(f"{'The slowest heartbeat under full data load':52}{worst:8.2f} s")
             daemon.wait_until(lambda: gateway.status()["records"] == RECORDS, "fill", interval=1)
 
-            for command in (["status"], ["devices"], ["state", "probe"], ["attention"]):
-                timed(f"{command[0]}, with {RECORDS:,} records", lambda c=command: gateway.ask(*c))
             arguments = ("curate", "--device", "probe", "--shift", "-2h", "--reason", "bench")
             before = daemon.peak_rss_mib()
             (done,) = timed(

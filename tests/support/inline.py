@@ -23,6 +23,7 @@ from waystation.model import RESULT_KINDS
 from waystation.receiver.loading import Loader
 from waystation.store import database, opening, schema
 from waystation.store.gateway import GatewayStore
+from waystation.store.listing import Listing, all_of
 from waystation.store.outbox import Outbox
 from waystation.store.progress import Progress
 from waystation.store.receiver import ReceiverStore
@@ -69,6 +70,9 @@ class Derived(NamedTuple):
 class _Inline(ExitStack):
     def records(self, invalid_too=True):
         return list(listing(self.store, None, invalid_too))
+
+    def stored(self, invalid_too=False):
+        return [r for page in Listing(self.store, all_of(None, invalid_too)).pages() for r in page]
 
     def correct(self):
         """Do what the daemon does in the background."""

@@ -14,8 +14,8 @@ START = NOW - NOW % DAY
 
 
 class RetainingGateway(InlineGateway):
-    def __init__(self, folder, settings):
-        super().__init__(folder, settings)
+    def __init__(self, folder, settings, vfs=None):
+        super().__init__(folder, settings, vfs=vfs)
         self.now, self.span = START, ClockSpan("boot", 0, "system")
         self.upstreams = {"hq": TRAITS}
 

@@ -10,6 +10,7 @@ from waystation.derive.deriver import Deriver
 from waystation.derive.engine import Engine
 from waystation.derive.plan import Lane, Plan
 from waystation.store.base import Store
+from waystation.store.filling import fill_all
 from waystation.store.worker import Worker
 from waystation.supervisor import Actor, Health, Roster, supervise
 from waystation.timekeeping.jobs import take_step
@@ -92,3 +93,4 @@ def settle(
     engine = Engine(store, plan)
     engine.adopt(plan, now)
     engine.catch_up(now)
+    fill_all(store)

@@ -22,6 +22,7 @@ from waystation.receiver.connections import Connections
 from waystation.receiver.loading import assign_all
 from waystation.receiver.services import Hub
 from waystation.store import database, queries, schema
+from waystation.store.filling import Filler
 from waystation.store.receiver import ReceiverStore
 from waystation.store.worker import Worker
 from waystation.supervisor import Actor, Health, Roster
@@ -114,10 +115,11 @@ class Receiver:
     ) -> None:
         self._config, self._store, self._worker = config, store, worker
         self._listeners, self._health, self._reloading = listeners, Roster(), trio.Lock()
-        self._derivation = derivation = Derivation(
-            store, worker, config.plan, times.now, lambda: None, self._health
+        self._filler = Filler(store, worker)
+        self._derivation = Derivation(
+            store, worker, config.plan, times.now, self._filler.look_for_work, self._health
         )
-        self._corrector = Corrector(store, worker, config.time_rules, derivation.look_for_work)
+        self._corrector = Corrector(store, worker, config.time_rules, self._follow_changes)
         self._hub = Hub(config, store, worker, self._look_for_work)
         self._committer = Committer(self._hub)
         self._connections = Connections(self._hub, self._committer)
@@ -130,6 +132,7 @@ class Receiver:
                 nursery.start_soon(self._committer.run)
                 crew.start("corrections", self._corrector.run)
                 crew.assist("derivation", self._derivation.run)
+                crew.assist("summaries", self._filler.run)
                 if self._store.is_shared:
                     crew.start("store", self._watch)
                 else:
@@ -176,7 +179,11 @@ class Receiver:
 
     def _look_for_work(self) -> None:
         self._corrector.look_for_work()
+        self._follow_changes()
+
+    def _follow_changes(self) -> None:
         self._derivation.look_for_work()
+        self._filler.look_for_work()
 
     async def _watch(self, health: Health) -> NoReturn:
         """Nothing announces a restore, or a job whose writer has died, so this asks."""

@@ -39,7 +39,9 @@ class Devices:
         return self._select("name = ?", name)
 
     def all(self) -> list[Device]:
-        return self._select("id > ?", 0)
+        devices = self._select("id > ?", 0)
+        self._cache = {device.id: device for device in devices[:_MAX_CACHED]}
+        return devices
 
     def identities(self, number: int) -> list[str]:
         sql = "SELECT identity FROM identities WHERE device = ?"

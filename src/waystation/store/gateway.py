@@ -55,10 +55,6 @@ class GatewayStore(Store):
     def ledger(self) -> GatewayLedger:
         return GatewayLedger(self.connection, self.records)
 
-    def worst_lateness(self) -> dict[int, int]:
-        """By device."""
-        return self.lateness.by_device(self.removal.standing().measured, self.records.head())
-
     def _open_tables(self) -> None:
         super()._open_tables()
         self.events = Events(self.connection)

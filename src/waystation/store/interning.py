@@ -1,6 +1,6 @@
 """Values that many rows share are stored once, as JSON, and referred to by number."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Final, Generic, TypeVar
 
 import msgspec
@@ -47,6 +47,17 @@ class Interned(Generic[T]):
             value = self._decode(body)
             self._remember(number, value, body)
         return value
+
+    def get_many(self, numbers: Iterable[int]) -> dict[int, T]:
+        """In the order given, and with one look-up for all that are not cached."""
+        wanted = dict.fromkeys(numbers)
+        found = {number: self._values[number] for number in wanted if number in self._values}
+        unknown = [(number,) for number in wanted if number not in found]
+        rows = queries.look_up(self._connection, "id, body", self._table, "id = column1", unknown)
+        for number, body in rows:
+            found[number] = self._decode(body)
+            self._remember(number, found[number], body)
+        return {number: found[number] for number in wanted}
 
     def where(self, condition: str, *bindings: str) -> T | None:
         """The first value that meets a condition, which may end in an order."""

@@ -1,6 +1,7 @@
 """Running statements, on SQLite or PostgreSQL. What the two need done differently is here."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from itertools import chain, count, takewhile
 from pathlib import Path
@@ -47,6 +48,11 @@ def all_rows(
 ) -> list[Any]:
     """All of a statement's rows, which leaves no snapshot open."""
     return connection.execute(sql, bindings).fetchall()
+
+
+def snapshot(connection: Connection) -> AbstractContextManager[object]:
+    """Within it, all statements see the same store. It may be part of a transaction."""
+    return connection if isinstance(connection, apsw.Connection) else connection.snapshot()
 
 
 def in_bulk(connection: Connection, sql: str, rows: Sequence[Sequence[Any]]) -> list[Any]:

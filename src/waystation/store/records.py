@@ -1,11 +1,12 @@
 """The records table: its rows, and the ways of reading it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Final, NamedTuple
 
+import apsw
 import msgspec
 
-from waystation.model import INVALID, RECORD_TYPES, RETRACTED, Key, Record
+from waystation.model import RECORD_TYPES, Key, Record
 from waystation.packing import Detail, Row, Shape, pack, unpack
 from waystation.store import queries
 from waystation.store.interning import CACHE_BYTES, Interned
@@ -13,7 +14,6 @@ from waystation.store.interning import CACHE_BYTES, Interned
 TYPE_NUMBERS: Final = {name: number for number, name in enumerate(RECORD_TYPES)}
 LIVENESS: Final = TYPE_NUMBERS["liveness"]
 ROLLUP: Final = TYPE_NUMBERS["rollup"]
-_LISTING_PAGE: Final = 1000
 _FLEETS_SHAPE_BYTES: Final = 16 * 1024 * 1024  # each gateway has shapes of its own
 
 _encode_values = msgspec.json.Encoder().encode
@@ -80,28 +80,6 @@ class Records:
         records = self._select(condition, after, through, device, changed_after, limit)
         return records, records[-1].id if len(records) == limit else through
 
-    def has_any_of(self, device: int) -> bool:
-        valid = f"flags & {INVALID} = 0 AND type < {LIVENESS}"  # which a receiver finds at once
-        kinds = (valid, f"flags & {RETRACTED} = 0")
-        return any(self._select(f"WHERE device = ? AND {each} LIMIT 1", device) for each in kinds)
-
-    def count_by_flags(self) -> dict[int, int]:
-        sql = f"""SELECT CASE WHEN type < {LIVENESS} THEN flags END, count(*) FROM records
-            WHERE flags != 0 OR type >= {LIVENESS} GROUP BY 1"""
-        counts = dict(queries.all_rows(self._connection, sql))
-        plain = self._connection.execute("SELECT count(*) FROM records").get - sum(counts.values())
-        counts.pop(None, None)
-        return {0: plain, **counts}
-
-    def listing(self, devices: Sequence[int] | None, invalid_too: bool) -> Iterator[list[Record]]:
-        """Pages of records in time order."""
-        chosen = "" if devices is None else f"AND device IN ({','.join(map(str, [0, *devices]))})"
-        sql = f"""SELECT id FROM records WHERE flags & {RETRACTED if invalid_too else INVALID} = 0
-            AND type < {LIVENESS} {chosen} ORDER BY key_time + coalesce(time_offset, 0), id"""
-        for page in queries.in_pages(self._connection, sql, _LISTING_PAGE):
-            found = {record.id: record for record in self.by_ids([number for (number,) in page])}
-            yield [found[number] for (number,) in page if number in found]  # or it has expired
-
     def write(self, new: Sequence[Record], updated: Sequence[Record]) -> None:
         queries.insert(self._connection, "records", [self._to_row(record) for record in new])
         rows = [self._to_row(record) for record in updated]
@@ -115,6 +93,8 @@ class Records:
 
     def _look_up(self, condition: str, wanted: Sequence[Sequence[int]]) -> list[Record]:
         rows = queries.look_up(self._connection, "records.*", "records", condition, wanted)
+        if not isinstance(self._connection, apsw.Connection):
+            self.shapes.get_many(row[-3] for row in rows)  # one round trip
         return [self.from_row(row) for row in rows]
 
     def _select(self, rest: str, *bindings: int | None) -> list[Record]:

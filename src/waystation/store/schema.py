@@ -8,6 +8,7 @@ from typing import Final, NamedTuple
 
 import apsw
 
+from waystation.store import block_schema
 from waystation.store.sql_views import SQLITE_1
 
 
@@ -293,6 +294,14 @@ CREATE INDEX devices_by_name ON devices (name);
 CREATE INDEX records_by_time ON records ((key_time + coalesce(time_offset, 0)), id);
 """
 
-GATEWAY: Final = Format("gateway", int.from_bytes(b"WSgw"), (_RECORDS_1 + _GATEWAY_1,))
-RECEIVER_TABLES_1: Final = _RECORDS_1 + _RECEIVER_1  # PostgreSQL's are made from these too
-RECEIVER: Final = Format("receiver", int.from_bytes(b"WSrc"), (RECEIVER_TABLES_1 + SQLITE_1,))
+_COMMON_1: Final = _RECORDS_1 + block_schema.TABLES_1
+RECEIVER_TABLES_1: Final = _COMMON_1 + _RECEIVER_1  # PostgreSQL's are made from these too
+
+GATEWAY: Final = Format(
+    "gateway",
+    int.from_bytes(b"WSgw"),
+    (_COMMON_1 + _GATEWAY_1 + block_schema.SQLITE_1 + block_schema.GATEWAY_1,),
+)
+RECEIVER: Final = Format(
+    "receiver", int.from_bytes(b"WSrc"), (RECEIVER_TABLES_1 + block_schema.SQLITE_1 + SQLITE_1,)
+)

@@ -10,7 +10,7 @@ from waystation.config.gateway import GatewayConfig
 from waystation.identity import format_key
 from waystation.liveness.monitor import Sighting
 from waystation.model import Device
-from waystation.store import summaries
+from waystation.store import problems, summaries
 from waystation.store.base import Store
 from waystation.store.gateway import GatewayStore
 from waystation.store.outbox import Outbox, saved_progress
@@ -29,8 +29,8 @@ def attention(config: Config, store: Store) -> list[View]:
         by_device[summary.device].append(summary)
     seen, advisor = sightings(config, store), _Advisor(config, store)
     items = list(advisor.about_the_gateways())
-    for number in sorted(by_device.keys() | seen.keys()):
-        device, records = store.devices.get(number), by_device[number]
+    for device in store.devices.all():
+        number, records = device.id, by_device[device.id]
         items += advisor.about_its_clock(device, records, seen.get(number))
         items += advisor.about_its_records(device, records)
     return items
@@ -40,6 +40,7 @@ class _Advisor:
     def __init__(self, config: Config, store: Store) -> None:
         self._config = config
         self._store = store
+        self._has_assignments = any(store.corrections.book.assignments.values())
 
     def about_the_gateways(self) -> Iterator[View]:
         config, store = self._config, self._store
@@ -49,7 +50,7 @@ class _Advisor:
                 yield _item(
                     "gateway_clock", None, 1, detail, self._command("clock", "--set", "now")
                 )
-            for sender, count, problem in store.events.problems_by_sender():
+            for sender, count, problem in problems.by_sender(store):
                 device = store.devices.find([sender]) if sender else None
                 detail = f"The latest: {problem}. Mend the device's profile, then decode again."
                 command = self._command("events", "--problems")
@@ -90,19 +91,17 @@ class _Advisor:
             yield item | {"clock_ahead_ms": lead}
         lead = -(sighting.skew or 0) if sighting else 0
         newest = max(records, key=lambda each: each.last_id, default=None)
-        if not (sighting and sighting.skew is not None) and newest:
+        is_measured = sighting and sighting.skew is not None
+        if not is_measured and newest and newest.shape.time_source == "derived":
             record = self._store.records.by_id(newest.last_id)
-            if record.time_source == "derived":
-                lead = (record.device_time or 0) - (record.time or 0)
+            lead = (record.device_time or 0) - (record.time or 0)
         if abs(lead) > HARMLESS_SKEW:
             how = f"{format_duration(abs(lead))} {'fast' if lead > 0 else 'slow'}"
             detail = f"Its clock is {how}. New times are corrected; curate any from before that."
             derived = [each for each in records if each.shape.time_source == "derived"]
             command = self._command("records", "--device", device.name)
             # Any others may as well be late readings from when the clock was right.
-            if abs(lead) > 2 * EVIDENTLY_LIVE and (
-                span := summaries.span_with_lead(self._store, device.id, lead, EVIDENTLY_LIVE)
-            ):
+            if span := self._span_as_far_ahead(device, records, lead):
                 command = self._curate(device, span, round(-lead / SECOND) * SECOND, "live")
             yield _item("clock_wrong", device, _count(derived), detail, command) | {
                 "clock_ahead_ms": lead
@@ -123,7 +122,7 @@ class _Advisor:
         loose = [each for each in valid if not (each.shape.project or each.shape.entity)]
         assignments = self._store.corrections.book.assignments
         # Where animals are assigned at all, a tracker without one has been forgotten.
-        is_tracker = any(assignments.values()) and any(r.shape.type == "position" for r in loose)
+        is_tracker = self._has_assignments and any(r.shape.type == "position" for r in loose)
         if loose and (assignments.get(device.id) or len(loose) < len(valid) or is_tracker):
             start, end = _span(loose)
             name = json.dumps(device.name, ensure_ascii=False)
@@ -132,6 +131,20 @@ class _Advisor:
                 f"Add to the assignments in [devices.{name}], then run:"
             )
             yield _item("unattributed", device, _count(loose), detail, self._command("reload"))
+
+    def _span_as_far_ahead(
+        self, device: Device, records: list[Summary], lead: int
+    ) -> tuple[int, int] | None:
+        may_have_any = any(
+            (each.shortest_lead or 0) - EVIDENTLY_LIVE
+            < lead
+            < (each.longest_lead or 0) + EVIDENTLY_LIVE
+            for each in records
+            if not each.flags & model.INVALID
+        )
+        if abs(lead) <= 2 * EVIDENTLY_LIVE or not may_have_any:
+            return None
+        return summaries.span_with_lead(self._store, device.id, lead, EVIDENTLY_LIVE)
 
     def _curate(self, device: Device, span: tuple[int, int], shift: int, only: str) -> str:
         is_unique = len(self._store.devices.with_name(device.name)) == 1

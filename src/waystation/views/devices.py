@@ -46,13 +46,18 @@ def find_device(store: Store, name: str, site: str | None = None) -> Device:
         raise UserError(f"No device {name!r} has been heard. {fix}")
     found = [each for each in named if site is None or each.site in (None, site)]
     if len(found) > 1:  # a sender that was bound to another device has left its row behind
-        found = [each for each in found if store.records.has_any_of(each.id)] or found[-1:]
+        found = [each for each in found if _is_in_use(store, each)] or found[-1:]
     if len(found) != 1:
         choices = ", ".join(
             f"{d.uid} ({d.site or ' '.join(d.hardware) or 'by name'})" for d in named
         )
         raise UserError(f"Say which {name!r} you mean, with --site or by its uid: {choices}.")
     return found[0]
+
+
+def _is_in_use(store: Store, device: Device) -> bool:
+    is_claimed = isinstance(store, ReceiverStore) and store.claimants_of(device.id)
+    return bool(is_claimed) or summaries.has_any_of(store, device.id)
 
 
 def sightings(config: Config, store: Store) -> dict[int, Sighting]:
@@ -94,12 +99,12 @@ def _aliveness(sighting: Sighting) -> tuple[int, int]:
 def list_devices(config: Config, store: Store) -> list[View]:
     seen, now = sightings(config, store), present(config, store)
     by_device = defaultdict(list)
-    for summary in summaries.summarise(store):
+    for summary in (records := summaries.summarise(store)):
         by_device[summary.device].append(summary)
     lateness = None
     if isinstance(store, GatewayStore):
-        lateness = store.worst_lateness()
-        for summary in summaries.summarise(store, "last_values"):
+        lateness = store.lateness.with_stored(records)
+        for summary in summaries.summarise_last_values(store):
             by_device[summary.device].append(replace(summary, count=0))
     configured = set(config.devices) if isinstance(config, GatewayConfig) else set()
     listed = []

@@ -1,18 +1,19 @@
 """Each device's valid positions, as lines that join nothing across a gap or a change of owner."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby, islice
 from operator import attrgetter, itemgetter
 from typing import Final, NamedTuple
 
+from msgspec.structs import replace
+
 from waystation.derive.plan import Plan
 from waystation.derive.tracks import TrackRules
 from waystation.derive.tracks.fixes import Fix, Owner
-from waystation.model import INVALID, Device, Record
-from waystation.store import queries
+from waystation.model import Device, Record
 from waystation.store.base import Store
-from waystation.store.records import TYPE_NUMBERS
-from waystation.store.timeline import TIME
+from waystation.store.feed import Wanted
+from waystation.store.listing import Listing
 
 _PAGE: Final = 1000
 
@@ -25,35 +26,29 @@ class Track(NamedTuple):
     lines: Iterator[Iterator[Fix]]
 
 
-def tracks(store: Store, devices: Sequence[int] | None, plan: Plan) -> Iterator[Track]:
-    rules = plan.tracks or TrackRules()
-    for number, records in groupby(_positions(store, devices), attrgetter("device")):
-        device = store.devices.get(number)
-        fixes = rules.sieve(plan.policy(device).fix_interval).sift(_pages(records))
-        for owner, owned in groupby(fixes, attrgetter("owner")):
-            lines = groupby(_with_line_numbers(owned), itemgetter(0))
+def tracks(store: Store, wanted: Wanted, plan: Plan, limit: int | None = None) -> Iterator[Track]:
+    """`limit` is of the positions in all."""
+    for device, fixes in groupby(islice(_fixes(store, wanted, plan), limit), itemgetter(0)):
+        for owner, owned in groupby(map(itemgetter(1), fixes), lambda each: each[1].owner):
+            lines = groupby(owned, itemgetter(0))
             yield Track(device, owner, (map(itemgetter(1), line) for _, line in lines))
 
 
-def _positions(store: Store, devices: Sequence[int] | None) -> Iterator[Record]:
-    """In one pass however many devices there are, as a gateway may have no index of them."""
-    chosen = "" if devices is None else f"AND device IN ({','.join(map(str, [0, *devices]))})"
-    sql = f"""SELECT id FROM records WHERE type = {TYPE_NUMBERS["position"]}
-        AND flags & {INVALID} = 0 {chosen} ORDER BY device, {TIME}"""
-    for page in queries.in_pages(store.connection, sql, _PAGE):
-        numbers = [number for (number,) in page]
-        found = {record.id: record for record in store.records.by_ids(numbers)}
-        # Some may have been removed or retracted meanwhile.
-        yield from (found[n] for n in numbers if n in found and not found[n].flags & INVALID)
+def _fixes(store: Store, wanted: Wanted, plan: Plan) -> Iterator[tuple[Device, tuple[int, Fix]]]:
+    """Each with the number of its line."""
+    rules = plan.tracks or TrackRules()
+    positions = replace(wanted, types=[each for each in wanted.types if each == "position"])
+    if (wanted.project, wanted.entity) != (None, None):  # other owners' fixes still end a line
+        devices = Listing(store, positions).devices()
+        positions = replace(positions, devices=devices, project=None, entity=None)
+    for number, records in groupby(Listing(store, positions).by_device(), attrgetter("device")):
+        device, line, owner = store.devices.get(number), 0, None
+        for fix in rules.sieve(plan.policy(device).fix_interval).sift(_pages(records)):
+            line, owner = line + (fix.after_gap or fix.owner != owner), fix.owner
+            if wanted.project in (None, owner[0]) and wanted.entity in (None, owner[1]):
+                yield device, (line, fix)
 
 
 def _pages(records: Iterator[Record]) -> Iterator[list[Record]]:
     while page := list(islice(records, _PAGE)):
         yield page
-
-
-def _with_line_numbers(fixes: Iterator[Fix]) -> Iterator[tuple[int, Fix]]:
-    number = 0
-    for fix in fixes:
-        number += fix.after_gap
-        yield number, fix

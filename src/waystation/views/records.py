@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from waystation.identity import format_key
 from waystation.model import FLAG_NAMES, INVALID, PATH_TIME_NAMES, Delivery, Device, Record
 from waystation.store.base import Store
+from waystation.store.listing import Listing, all_of
 from waystation.store.receiver import ReceiverStore
 from waystation.timekeeping.correcting import Curation
 from waystation.times import EARLIEST, LATEST, format_duration, format_time
@@ -14,7 +15,11 @@ View: TypeAlias = dict[str, Any]
 
 
 def listing(store: Store, devices: Sequence[int] | None, invalid_too: bool) -> Iterator[View]:
-    for page in store.records.listing(devices, invalid_too):
+    return show_all(store, Listing(store, all_of(devices, invalid_too)))
+
+
+def show_all(store: Store, records: Listing) -> Iterator[View]:
+    for page in records.pages():
         yield from show_records(store, page)
 
 

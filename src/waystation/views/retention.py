@@ -6,11 +6,16 @@ from waystation.clock import Stamp
 from waystation.config.gateway import GatewayConfig
 from waystation.retention.sweeping import is_short_of_space
 from waystation.store.gateway import GatewayStore
+from waystation.store.summaries import Summary, summarise
 from waystation.views.records import View
 
 
-def show_retention(config: GatewayConfig, store: GatewayStore, stamp: Stamp) -> View:
-    rules, standing, lateness = config.retention, store.removal.standing(), store.worst_lateness()
+def show_retention(
+    config: GatewayConfig, store: GatewayStore, stamp: Stamp, records: list[Summary] | None = None
+) -> View:
+    """`records` saves summarising them again."""
+    rules, standing = config.retention, store.removal.standing()
+    lateness = store.lateness.with_stored(summarise(store) if records is None else records)
     worst = max(lateness, key=lateness.__getitem__, default=None)
     kept = rules.raw_age(max(lateness.values(), default=0))
     if standing.cut_at is not None:

@@ -2,17 +2,17 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any, Final
 
 import msgspec
 
 from waystation.logs import printable
-from waystation.model import INVALID, RETRACTED
-from waystation.store import queries
 from waystation.store.base import Store
-from waystation.store.records import LIVENESS
-from waystation.views.records import listing
+from waystation.store.feed import Wanted
+from waystation.store.listing import Listing
+from waystation.views.records import show_all
 
 MOST_VALUE_COLUMNS: Final = 1000
 _FACTS: Final = (
@@ -35,12 +35,13 @@ class _Echo:
         return line
 
 
-def render(store: Store, devices: Sequence[int] | None, invalid_too: bool) -> Iterator[str]:
+def render(store: Store, wanted: Wanted, limit: int | None = None) -> Iterator[str]:
+    records = Listing(store, wanted)
     facts = _FACTS + (_RECEIVERS_FACTS if store.is_receivers else ())
-    names, line = _value_names(store, devices, invalid_too), csv.writer(_Echo()).writerow
+    names, line = _value_names(records), csv.writer(_Echo()).writerow
     columns = {name: number for number, name in enumerate(names)}
     yield line([*facts, *map(_heading, names), _REST])
-    for view in listing(store, devices, invalid_too):
+    for view in islice(show_all(store, records), limit):
         view["flags"] = " ".join(view["flags"])
         view["paths"] = " ".join(dict.fromkeys(each["path"] for each in view["deliveries"]))
         cells, rest = [""] * len(names), {}
@@ -52,15 +53,8 @@ def render(store: Store, devices: Sequence[int] | None, invalid_too: bool) -> It
         yield line([*(_cell(view.get(name)) for name in facts), *cells, _cell(rest or None)])
 
 
-def _value_names(store: Store, devices: Sequence[int] | None, invalid_too: bool) -> list[str]:
-    chosen = "" if devices is None else f"AND device IN ({','.join(map(str, [0, *devices]))})"
-    sql = f"""SELECT DISTINCT shape FROM records WHERE type < {LIVENESS}
-        AND flags & {RETRACTED if invalid_too else INVALID} = 0 {chosen} ORDER BY shape"""
-    names: dict[str, None] = {}
-    for page in queries.in_pages(store.connection, sql, MOST_VALUE_COLUMNS):
-        for (shape,) in page:
-            if len(names) < MOST_VALUE_COLUMNS:
-                names |= dict.fromkeys(store.records.shapes.get(shape).names)
+def _value_names(records: Listing) -> list[str]:
+    names = dict.fromkeys(name for shape in records.shapes() for name in shape.names)
     return sorted(list(names)[:MOST_VALUE_COLUMNS])
 
 

@@ -6,12 +6,13 @@ from typing import Final
 from waystation import control
 from waystation.config.gateway import GatewayConfig
 from waystation.config.receiver import ReceiverConfig
-from waystation.model import CONFLICT, INVALID, RETRACTED
-from waystation.store import queries
+from waystation.model import CONFLICT, INVALID
+from waystation.store import places, problems, queries
 from waystation.store.base import Store
 from waystation.store.gateway import GatewayStore
 from waystation.store.outbox import Outbox, saved_progress
 from waystation.store.receiver import Contact, ReceiverStore
+from waystation.store.summaries import Summary, summarise
 from waystation.supervisor import ActorStatus
 from waystation.times import format_time, now
 from waystation.views.events import show_event
@@ -31,12 +32,13 @@ def gateway_status(config: GatewayConfig, store: GatewayStore) -> View:
         progress = (live and live.progress.get(name)) or saved_progress(store, name)
         outbox = Outbox(store, name, progress.mirrors)
         upstreams[name] = {
-            "pending": outbox.count_pending(progress),
+            "pending": places.count_pending(store, name, progress),
             "set_aside": outbox.count_set_aside(),
             "connected": actors.get(f"upstreams.{name}", {}).get("state") == "up",
             "delivered_at": format_time(progress.delivered_at),
             "bytes_spent": {budget: spent.count for budget, spent in progress.spent.items()},
         }
+    records = summarise(store)
     recent = islice(store.events.newest_first(only_problems=True), _RECENT_PROBLEMS)
     return {
         "gateway": config.id,
@@ -44,22 +46,22 @@ def gateway_status(config: GatewayConfig, store: GatewayStore) -> View:
         "running": live is not None,
         "clock_trusted": stamp.span.trusted,
         "clock_vouched_by": stamp.span.voucher,
-        **_totals(store),
-        "undecodable": store.events.count_problems(),
+        **_totals(store, records),
+        "undecodable": problems.count(store),
         "inbox": store.inbox.count(),
         "inbox_dropped": store.inbox.count_dropped(),
         "recent_problems": [
             {name: view[name] for name in _PROBLEM_FIELDS}
             for view in (show_event(store, event) for event in recent)
         ],
-        "retention": show_retention(config, store, stamp),
+        "retention": show_retention(config, store, stamp, records),
         "upstreams": upstreams,
         "actors": dict(sorted(actors.items())),
     }
 
 
 def receiver_status(config: ReceiverConfig, store: ReceiverStore) -> View:
-    return {**_totals(store), "gateways": gateways_heard(config, store)}
+    return {**_totals(store, summarise(store)), "gateways": gateways_heard(config, store)}
 
 
 def gateways_heard(config: ReceiverConfig, store: ReceiverStore) -> View:
@@ -90,12 +92,11 @@ def _show_contact(contact: Contact | None) -> View:
     }
 
 
-def _totals(store: Store) -> View:
-    counts = {flags: n for flags, n in store.records.count_by_flags().items() if ~flags & RETRACTED}
-    conflicts = sum(n for flags, n in counts.items() if flags & CONFLICT)
+def _totals(store: Store, records: list[Summary]) -> View:
+    conflicts = sum(each.count for each in records if each.flags & CONFLICT)
     return {
-        "records": sum(counts.values()),
-        "invalid": sum(n for flags, n in counts.items() if flags & INVALID) - conflicts,
+        "records": sum(each.count for each in records),
+        "invalid": sum(each.count for each in records if each.flags & INVALID) - conflicts,
         "conflicts": conflicts,
         "devices": store.devices.count(),
         "to_correct": store.corrections.remaining(),

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Final
 
 import psycopg
+from psycopg.pq import TransactionStatus
 from psycopg.types.numeric import Int8BinaryDumper, IntLoader
 
 from waystation.config.database import Postgres
@@ -110,6 +111,20 @@ class Connection:
             raise
         finally:
             self.in_transaction = False
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        with self._using() as cursor:
+            is_idle = cursor.connection.info.transaction_status == TransactionStatus.IDLE
+        if not is_idle:
+            yield
+            return
+        self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        try:
+            yield
+        finally:
+            if self._cursor is not None:
+                self.execute("COMMIT")
 
     def close(self) -> None:
         if self._cursor is not None:

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import msgspec
 
-_SQLITE_ONLY: Final = re.compile(r"'[^']*'|INDEXED BY \w+|\?\d*|(?<![:\w]):[a-z_]\w*")
+_SQLITE_ONLY: Final = re.compile(r"'[^']*'|INDEXED BY \w+|NOT INDEXED|\?\d*|(?<![:\w]):[a-z_]\w*")
 
 
 def translate(sql: str, bindings: Sequence[Any] | Mapping[str, Any]) -> tuple[str, list[Any]]:

@@ -8,7 +8,7 @@ import psycopg
 
 from waystation.config.database import Postgres
 from waystation.errors import UserError
-from waystation.store import schema, sql_views
+from waystation.store import block_schema, schema, sql_views
 from waystation.store.queries import StoreLostError
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,8 @@ END $$;
 # What a restore makes last, each once its table's rows are in.
 _PARTS: Final = f"""ARRAY(
     SELECT relname::text FROM pg_class WHERE relnamespace = '{NAME}'::regnamespace AND relkind = 'i'
-    UNION SELECT tgname::text FROM pg_trigger WHERE tgfoid = to_regproc('new_edition'))"""
+    UNION SELECT tgname::text FROM pg_trigger
+    WHERE tgfoid IN (to_regproc('new_edition'), to_regproc('spoil_blocks')))"""
 
 
 def _respelt(sql: str) -> str:
@@ -55,7 +56,12 @@ def _respelt(sql: str) -> str:
     return sql
 
 
-MIGRATIONS: Final = (_respelt(schema.RECEIVER_TABLES_1) + _SHARING_1 + sql_views.POSTGRES_1,)
+MIGRATIONS: Final = (
+    _respelt(schema.RECEIVER_TABLES_1)
+    + _SHARING_1
+    + block_schema.POSTGRES_1
+    + sql_views.POSTGRES_1,
+)
 
 
 class EmptyError(StoreLostError):

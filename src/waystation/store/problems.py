@@ -1,0 +1,32 @@
+"""How many frames a gateway keeps that it could not use, and whose they are."""
+
+from typing import Final
+
+from waystation.store.blocks import Blocks, Recipe
+from waystation.store.gateway import GatewayStore
+
+PROBLEMS: Final = Recipe(
+    "problem_summaries",
+    """remarks INDEXED BY remarks_with_problem CROSS JOIN events
+        WHERE events.id = event AND problem IS NOT NULL""",
+    "event",
+    "SELECT max(id) FROM events",
+    {"origin": "origin"},
+    {"count": ("sum", "1"), "last_event": ("max", "event")},
+)
+
+
+def count(store: GatewayStore) -> int:
+    ((total,),) = Blocks(store.connection, PROBLEMS).query("SELECT sum(count) FROM {parts}")
+    return total or 0
+
+
+def by_sender(store: GatewayStore) -> list[tuple[str | None, int, str]]:
+    """How many bad frames each sender has, and what is wrong with the latest."""
+    sql = """SELECT sender, total, problem FROM (
+            SELECT body ->> 2 AS sender, sum(total) AS total, max(last) AS last FROM (
+                SELECT origin, sum(count) AS total, max(last_event) AS last
+                FROM {parts} GROUP BY origin
+            ) CROSS JOIN origins ON origins.id = origin GROUP BY sender
+        ) CROSS JOIN remarks ON event = last ORDER BY sender"""
+    return Blocks(store.connection, PROBLEMS).query(sql)

@@ -1,0 +1,293 @@
+"""Whatever is summarised of a store, and whenever, its views agree with its records."""
+
+import random
+from collections import Counter
+from contextlib import suppress
+
+import apsw
+import pytest
+from msgspec.structs import replace
+
+from tests.support.inline import InlineReceiver, message
+from tests.support.power import FlakyDisk
+from tests.support.processes import wait_until
+from tests.support.retaining import START, RetainingGateway
+from waystation.cli.common import load_config
+from waystation.clock import Stamp
+from waystation.config.gateway import HEARTBEAT_SOURCE
+from waystation.intake.batches import Batch
+from waystation.intake.redecoding import Redecoding
+from waystation.model import INVALID, READING_TYPES, RETRACTED, UNSYNCED_CLOCK
+from waystation.spans import Spans
+from waystation.store import blocks, filling, listing, opening, places, problems, summaries
+from waystation.store.listing import Listing, all_of
+from waystation.store.outbox import Outbox
+from waystation.store.progress import ORDINARY, URGENT, Progress
+from waystation.timekeeping.correcting import Curation
+from waystation.timekeeping.jobs import take_step
+from waystation.times import DAY, HOUR, MINUTE
+
+RETENTION = '[retention]\nraw = "10d"\nkeys = "20d"\nresults = "30d"\nfollow_lateness = false\n'
+ROLLUPS = '[derive]\nrollups = ["1d"]\n'
+OWNED = (
+    '[devices.a]\nassignments = [{ project = "p", entity = "e", from = 2026-07-01T23:00:00Z }]\n'
+)
+EUIS = ["0011223344556677", "0011223344556688"]
+
+
+def use_small_blocks(store):
+    with store.transaction():
+        store.connection.execute("DELETE FROM block_sizes")
+        store.connection.execute("INSERT INTO block_sizes VALUES (4), (8), (32)")
+
+
+def every_record(store):
+    rows = store.connection.execute("SELECT * FROM records ORDER BY id").fetchall()
+    return [store.records.from_row(row) for row in rows]
+
+
+def time_of(record):
+    return record.key_time if record.time is None else record.time
+
+
+def check_summaries(store, readings):
+    def figures(items):
+        found = {}
+        for key, *values in items:
+            old = found.get(key, [0, *values[1:]])
+            merges = (sum, min, max, max)
+            found[key] = [merge(pair) for merge, *pair in zip(merges, old, values, strict=True)]
+        return found
+
+    def kind(record, names, entity):
+        return record.device, record.flags, names, entity
+
+    assert figures(
+        (kind(s, s.shape.names, s.shape.entity), s.count, s.earliest, s.latest, s.last_id)
+        for s in summaries.summarise(store)
+    ) == figures(
+        (kind(r, tuple(r.values), r.entity), 1, time_of(r), time_of(r), r.id) for r in readings
+    )
+
+
+def check_device(store, device, valid, chance):
+    doubtful_after = chance.choice([START, *(each.time for each in valid)])
+
+    def newest(records):
+        def newness(r):
+            is_doubtful = r.flags & UNSYNCED_CLOCK and r.time > doubtful_after
+            return not is_doubtful, *summaries.precedence(r)
+
+        return {name: r.id for r in sorted(records, key=newness) for name in r.values}
+
+    assert newest(summaries.newest_of_each_shape(store, device, doubtful_after)) == newest(valid)
+    lead, within = -chance.randrange(3) * HOUR, 40 * MINUTE
+    near = [
+        r.time
+        for r in valid
+        if r.time == r.key_time and abs(r.time - r.ingested_at - lead) < within
+    ]
+    expected = (min(near), max(near)) if near else None
+    assert summaries.span_with_lead(store, device, lead, within) == expected
+
+
+def check_listing(store, readings, chance):
+    start, end = sorted(chance.choices([0, START, *map(time_of, readings)], k=2))
+    everything = all_of(chance.choice([None, None, [1], [2, 3]]), chance.random() < 0.5)
+    types, project = chance.choice([READING_TYPES, ["position"]]), chance.choice([None, "p"])
+    for wanted in (
+        everything,
+        replace(everything, start=start, end=end, types=types, project=project),
+    ):
+        expected = [
+            r
+            for r in sorted(readings, key=time_of)
+            if wanted.start <= time_of(r) < wanted.end and not r.flags & wanted.without_flags
+            if r.type in wanted.types and wanted.project in (None, r.project)
+            if wanted.devices is None or r.device in wanted.devices
+        ]
+        assert [r for page in Listing(store, wanted).pages() for r in page] == expected
+        assert list(Listing(store, wanted).by_device()) == sorted(expected, key=lambda r: r.device)
+
+
+def check_gateway(store, chance):
+    assert (
+        problems.count(store) == store.connection.execute("SELECT count(problem) FROM remarks").get
+    )
+    bad = [(e.arrival.sender, e.remark.problem) for e in store.events.newest_first(True)]
+    counts, latest = Counter(sender for sender, _ in bad), dict(reversed(bad))
+    assert problems.by_sender(store) == [(s, counts[s], latest[s]) for s in sorted(counts)]
+    head, measured = store.records.head(), store.removal.standing().measured
+    worst = store.lateness.with_stored(summaries.summarise(store))
+    assert worst == store.lateness.by_device(measured, head)
+    for mirrors in (False, True):
+        done = {
+            lane: Spans(tuple(sorted({*chance.choices([0, *range(head + 1)], k=6)})[:6]))
+            for lane in (URGENT, ORDINARY)
+        }
+        done = {lane: Spans(each.edges[: len(each) * 2]) for lane, each in done.items()}
+        for progress in (Progress(mirrors), Progress(mirrors, done)):
+            expected = Outbox(store, "hq", mirrors).count_pending(progress)
+            assert places.count_pending(store, "hq", progress) == expected
+
+
+def check(store, chance):
+    standing = [each for each in every_record(store) if not each.flags & RETRACTED]
+    readings = [each for each in standing if each.type in READING_TYPES]
+    check_summaries(store, readings)
+    check_listing(store, readings, chance)
+    device = chance.randint(1, 3)
+    valid = [each for each in readings if each.device == device and not each.flags & INVALID]
+    check_device(store, device, valid, chance)
+    changes = [each for each in standing if each.type == "liveness"]
+    changes.sort(key=time_of if store.is_receivers else lambda each: each.id)
+    latest = {(each.device, each.flags, each.time_source): each.id for each in changes}
+    found = {each.id for each in summaries.liveness_changes(store)}
+    assert {each.device: each.id for each in changes}.items() <= {
+        (device, number) for (device, *_), number in latest.items() if number in found
+    }
+    assert found <= set(latest.values())
+    if not store.is_receivers:
+        check_gateway(store, chance)
+
+
+class Story:
+    """Things that befall a gateway and its receiver."""
+
+    def __init__(self, gateway, receiver, disk, chance):
+        self.gateway, self.receiver, self.disk, self.chance = gateway, receiver, disk, chance
+
+    def hear(self):
+        chance, now = self.chance, self.gateway.now
+        for _ in range(3):
+            time = chance.choice([now - chance.randrange(8) * 20 * MINUTE] * 8 + [5, now + DAY])
+            values = chance.choice([{"t": 1}, {"t": 2}, {"u": 1}, {"lat": 1.0, "lon": 2.0}])
+            bodies = [{"ts": time, **values}, {"ts": time - 1, "v": 1}, values, b"{", b"[1"]
+            sender = chance.choice(["a", "b", *(f"dev_eui:{each}" for each in EUIS)])
+            self.gateway.hear(*chance.sample(bodies, 3), device=sender)
+        self.gateway.now += 20 * MINUTE
+
+    def change_liveness(self):
+        gateway, chance = self.gateway, self.chance
+        arrivals = [message(chance.choice([b"live", b"dark"]), name) for name in "ab"]
+        gateway.now += MINUTE
+        gateway.pipeline.commit(
+            [Batch(HEARTBEAT_SOURCE, Stamp(gateway.now, gateway.span), arrivals)]
+        )
+
+    def doubt_or_repair_the_clock(self):
+        span = self.gateway.span
+        if span.trusted:
+            self.gateway.span = replace(span, boot_id=f"boot-{self.gateway.now}", voucher=None)
+        else:
+            self.gateway.span = replace(span, offset=span.offset + HOUR, voucher="system")
+            self.gateway.now += HOUR
+
+    def curate_or_undo(self):
+        chance, now = self.chance, self.gateway.now
+        store = chance.choice([self.gateway, self.receiver]).store
+        with store.transaction():
+            if (history := store.corrections.history()) and chance.random() < 0.3:
+                store.corrections.undo(chance.choice(history).id, now)
+            elif count := store.devices.count():
+                span = now - chance.randrange(6) * HOUR, now + 2 * DAY
+                shift = chance.choice([-DAY, -HOUR, HOUR])
+                curation = Curation(chance.randint(1, count), *span, shift, "why", "me", now)
+                store.corrections.curate(curation)
+
+    def correct(self):
+        for each in (self.gateway, self.receiver):
+            while take_step(each.store, each.config.time_rules) and self.chance.random() < 0.9:
+                pass
+
+    def merge_and_decode_again(self):
+        gateway = self.gateway
+        gateway.restart(f'{RETENTION}{ROLLUPS}{OWNED}dev_eui = "{self.chance.choice(EUIS)}"\n')
+        run = Redecoding(None, gateway.store.records.head(), gateway.store.events.last_id())
+        while run.remaining:
+            run = gateway.pipeline.redecode(run)
+
+    def deliver(self):
+        self.gateway.deliver(self.receiver)
+
+    def expire(self):
+        self.gateway.wait(4 * DAY, self.receiver)
+
+    def fill_after_other_changes(self):
+        steps = [s for each in (self.gateway, self.receiver) for s in filling.steps_due(each.store)]
+        self.chance.choice([self.hear, self.correct, self.deliver])()
+        for step in steps:
+            step()
+
+    def lose_power(self):
+        self.disk.steps_left = self.chance.randrange(60)
+        with suppress(apsw.IOError):
+            self.gateway.correct()
+            filling.fill_all(self.gateway.store)
+        self.disk.steps_left = 0
+        with suppress(apsw.IOError):
+            self.gateway.close()
+        self.disk.restore_power()
+        self.gateway.restart()
+
+    def go_on(self):
+        events = [self.hear] * 3 + [self.fill_after_other_changes] * 2
+        events += [self.change_liveness, self.doubt_or_repair_the_clock, self.curate_or_undo]
+        events += [self.correct, self.merge_and_decode_again, self.deliver, self.expire]
+        self.chance.choice([*events, self.lose_power])()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_answers_from_blocks_are_those_of_a_full_scan(tmp_path, database_url, monkeypatch, seed):
+    chance = random.Random(f"{seed} {database_url is None}")
+    monkeypatch.setattr(listing, "_PAGE", 16)
+    monkeypatch.setattr(blocks, "_MOST_SCANS", 3)
+    disk = FlakyDisk(chance)
+    with (
+        RetainingGateway(tmp_path, RETENTION + ROLLUPS + OWNED, disk.name) as gateway,
+        InlineReceiver(tmp_path, url=database_url) as receiver,
+    ):
+        for each in (gateway, receiver):
+            use_small_blocks(each.store)
+        story = Story(gateway, receiver, disk, chance)
+        for _ in range(60):
+            story.go_on()
+            check(gateway.store, chance)
+            check(receiver.store, chance)
+        assert gateway.count("blocks") and gateway.store.removal.standing().removed.records
+
+
+def test_a_further_delivery_spoils_no_block_and_a_further_value_only_its_own(gateway):
+    use_small_blocks(gateway.store)
+    gateway.publish(*[{"ts": START + n, "t": 1} for n in range(40)])
+    gateway.derive()
+    readings = blocks.Blocks(gateway.store.connection, summaries.READINGS)
+    gateway.publish({"ts": START + 8, "t": 1})
+    assert readings.due() == []
+    gateway.publish({"ts": START + 8, "u": 1})
+    assert readings.due() == [(4, 2), (8, 1), (32, 0)]
+    assert not readings.is_pressing(readings.due())
+    gateway.publish({"ts": START + 20, "u": 1})
+    assert readings.is_pressing(readings.due())
+
+
+def test_daemons_fill_blocks_and_fill_them_again_after_a_curation(site, database_url):
+    receiver = site.receiver(database=database_url)
+    gateway, log = site.gateway("[devices.probe]\n" + site.upstream()), site.folder / "log.jsonl"
+    configs = [load_config(each.config, links=False) for each in (gateway, receiver)]
+    for config in configs:
+        with opening.for_writing(config) as store:
+            use_small_blocks(store)
+
+    def is_filled(config):
+        with opening.for_reading(config) as store:
+            is_settled = store.records.head() >= 40 and not store.corrections.remaining()
+            return is_settled and not filling.steps_due(store, only_pressing=True)
+
+    receiver.start(), gateway.start()
+    log.write_text("".join(f'{{"ts": {START + n}, "t": 1}}\n' for n in range(40)))
+    gateway.ask("import", log, "--device", "probe")
+    wait_until(lambda: all(map(is_filled, configs)))
+    for each in (receiver, gateway):
+        each.ask("curate", "--device=probe", "--shift=-2h", "--reason=why", "-y")
+    wait_until(lambda: all(map(is_filled, configs)))
