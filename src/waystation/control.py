@@ -5,6 +5,7 @@ Each message is msgpack behind a four-byte length, and each request gets one ans
 
 import os
 import socket
+import struct
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -142,6 +143,12 @@ class Client:
     def __init__(self, link: socket.socket) -> None:
         self._link = link
 
+    @property
+    def pid(self) -> int:
+        """The daemon's."""
+        peer = self._link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
+        return int(struct.unpack("3i", peer)[0])
+
     def ask(self, request: Request, kind: type[T]) -> T:
         try:
             self._link.sendall(_frame(request))
@@ -156,10 +163,10 @@ class Client:
 
 
 @contextmanager
-def connect(store: Path) -> Iterator[Client | None]:
+def connect(store: Path, timeout: float = _TIMEOUT) -> Iterator[Client | None]:
     """None if no daemon is running."""
     with socket.socket(socket.AF_UNIX) as link:
-        link.settimeout(_TIMEOUT)
+        link.settimeout(timeout)
         try:
             with _address(store) as address:
                 link.connect(address)

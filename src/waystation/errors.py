@@ -2,6 +2,20 @@
 
 import os
 from collections.abc import Iterator
+from typing import Literal, TypeAlias
+
+# Why a link failed, where that can be told.
+Cause: TypeAlias = Literal[
+    "dns",
+    "refused",
+    "unreachable",
+    "tls",
+    "tls_unknown_ca",
+    "tls_wrong_name",
+    "tls_expired",
+    "clock",
+    "credentials",
+]
 
 
 class UserError(Exception):
@@ -10,6 +24,10 @@ class UserError(Exception):
 
 class LinkError(Exception):
     """A port, broker or server failed us. The actor's supervisor tries again."""
+
+    def __init__(self, message: str, cause: Cause | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 class RefusedError(LinkError):

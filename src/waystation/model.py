@@ -11,7 +11,8 @@ from msgspec.structs import replace
 ReadingType: TypeAlias = Literal["measurement", "position", "state", "event"]
 ResultKind: TypeAlias = Literal["alarm", "gap", "trip", "idle", "rollup"]
 # Changes of liveness and derived results are kept like records, but listed and counted as none.
-RecordType: TypeAlias = Literal[ReadingType, "liveness", ResultKind]
+# So is a check, which is the test record of `waystation.proof`.
+RecordType: TypeAlias = Literal[ReadingType, "liveness", ResultKind, "check"]
 # From the least to the most trustworthy.
 TimeSource: TypeAlias = Literal["gateway", "network", "device", "derived", "true", "curated"]
 Path: TypeAlias = Literal["lorawan", "ble", "serial", "satellite", "file", "mqtt", "derived"]
@@ -22,6 +23,7 @@ Precision: TypeAlias = Mapping[str, int]
 Key: TypeAlias = tuple[int, int, RecordType, int]
 
 RECORD_TYPES: Final[tuple[RecordType, ...]] = get_args(RecordType)
+DATA_TYPES: Final = RECORD_TYPES[:-1]
 READING_TYPES: Final[tuple[RecordType, ...]] = get_args(ReadingType)
 RESULT_KINDS: Final[tuple[RecordType, ...]] = get_args(ResultKind)
 TIME_SOURCES: Final[tuple[TimeSource, ...]] = get_args(TimeSource)

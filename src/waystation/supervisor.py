@@ -8,9 +8,10 @@ from typing import Final, NoReturn, TypeAlias
 
 import trio
 from msgspec import Struct
+from msgspec.structs import replace
 
 from waystation import times
-from waystation.errors import BusyError, LinkError, RefusedError, leaves
+from waystation.errors import BusyError, Cause, LinkError, RefusedError, leaves
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,8 @@ class ActorStatus(Struct):
     since: int
     detail: str = ""
     restarts: int = 0
+    cause: Cause | None = None  # of its being down
+    heard_at: int | None = None  # for a source that hears more than it stores
 
 
 class Health:
@@ -41,6 +44,8 @@ class Health:
         self.heard_at: float | None = None
         self.deaf_at = math.inf
         self.on_change: Callable[[], None] = lambda: None
+        # Returns when there is reason to cut the wait after a failure short.
+        self.until_wanted: Callable[[], Awaitable[object]] = trio.sleep_forever
 
     def heard(self, deaf_after: float = math.inf) -> None:
         """For a source that can go deaf without an error: note that it hears something."""
@@ -48,6 +53,7 @@ class Health:
         if self.up_since is not None and now > self.deaf_at:
             self.up_since = now
         self.heard_at, self.deaf_at = now, now + deaf_after
+        self.status.heard_at = times.now()
 
     def up(self, detail: str) -> None:
         if self._change("up", detail):
@@ -77,12 +83,13 @@ class Health:
                 log.error("%s: crashed, and will be restarted", self.name, exc_info=error)
         elif self._change("down", str(next(leaves(error)))):
             log.warning("%s: %s; will keep trying", self.name, self.status.detail)
+        self.status.cause = getattr(next(leaves(error)), "cause", None)
 
     def _change(self, state: str, detail: str) -> bool:
         if (state, detail) == (self.status.state, self.status.detail):
             return False
         since = self.status.since if state == self.status.state else times.now()
-        self.status = ActorStatus(state, since, detail, self.status.restarts)
+        self.status = replace(self.status, state=state, since=since, detail=detail, cause=None)
         if (state == "up") != (self.up_since is not None):
             self.up_since = trio.current_time() if state == "up" else None
             self.on_change()
@@ -119,5 +126,8 @@ async def supervise(run: Actor, health: Health, longest_delay: float) -> NoRetur
             delay = FIRST_DELAY
         delay = min(delay, limit)
         # Jitter keeps a fleet from returning to a restarted server all at once.
-        await trio.sleep(max(delay * random.uniform(0.75, 1), min(asked, LONGEST_ASKED_DELAY)))
+        with trio.move_on_after(
+            max(delay * random.uniform(0.75, 1), min(asked, LONGEST_ASKED_DELAY))
+        ):
+            await (trio.sleep_forever() if asked else health.until_wanted())
         delay *= 2

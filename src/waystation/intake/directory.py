@@ -4,8 +4,8 @@ from typing import Final
 
 from msgspec import Struct
 
-from waystation import identity, values
-from waystation.config.gateway import HEARTBEAT_SOURCE, GatewayConfig
+from waystation import identity, proof, values
+from waystation.config.gateway import HEARTBEAT_SOURCE, IMPORT_SOURCE, GatewayConfig
 from waystation.liveness.changes import LivenessProfile
 from waystation.model import Device, Path
 from waystation.profile import Profile
@@ -53,6 +53,9 @@ class Directory:
     def _identify(self, known: Known, source: str, sender: str | None) -> None:
         if sender is None:
             known.problem = f"its sender is not 1 to {values.MAX_NAME_LENGTH} printable characters"
+            return
+        if (source, sender) == (IMPORT_SOURCE, proof.SENDER):
+            known.profile = proof.ProofProfile()
             return
         kind, _, name = sender.partition(":")
         default_profile = self._config.default_profiles.get(source)

@@ -60,7 +60,7 @@ class Expiry:
 
     def _believed_time(self, record: Record) -> int | None:
         """Through which its device's results can no longer be worked out from nothing."""
-        if record.flags & INVALID or record.time is None or record.type == "liveness":
+        if record.flags & INVALID or record.time is None or record.type in ("liveness", "check"):
             return None
         latest = max(self._then, min(record.ingested_at, self._present))
         is_unjudged = record.flags & UNSYNCED_CLOCK or record.is_own_result

@@ -20,9 +20,11 @@ from waystation.spans import Spans
 from waystation.store import queries
 from waystation.store.dirty import DirtyWindows
 from waystation.store.gateway import GatewayStore
+from waystation.store.outbox import stored_tests
 from waystation.store.progress import MAX_RUNS
 from waystation.store.removal import Standing, Tier, tier_of
 from waystation.store.timeline import forget_through
+from waystation.times import HOUR
 from waystation.upstreams.interface import Traits
 
 Steps: TypeAlias = Generator[None, None, None]
@@ -84,6 +86,7 @@ class Sweeper:
         store = self._store
         yield from self._take_stock(stamp)
         standing, marks = self._standing, store.removal.marks()
+        self._remove_tests(marks)
         lateness = store.lateness.by_device(standing.measured, standing.measured)
         first, *shorter = self.rules.ever_shorter(max(lateness.values(), default=0))
         try:
@@ -132,6 +135,16 @@ class Sweeper:
         after = self._standing.measured
         self._standing.measured = min(after + queries.ROWS_SEARCHED_AT_ONCE, head)
         self._store.lateness.measure(after, self._standing.measured)
+
+    def _remove_tests(self, marks: list[Mark]) -> None:
+        """Delivered or not. Their keys stay, or decoding their frames again would revive them."""
+        store, made_by = self._store, self._standing.clock.reading - min(self.rules.ages.raw, HOUR)
+        last = max((mark.place for mark in marks if mark.reading <= made_by), default=0)
+        tests = stored_tests(store, ROWS_PER_STEP, last)
+        if tests := [each for each in tests if (each.changed or 0) <= self._last_place]:
+            with store.transaction():
+                store.expired.add([(each, None) for each in tests])
+                store.removal.delete_records(each.id for each in tests)
 
     def _remove(self, ages: Ages, marks: list[Mark], *, is_thorough: bool) -> Steps:
         reading = self._standing.clock.reading

@@ -1,22 +1,25 @@
 """The store as one upstream sees it: what waits, what was set aside, and its progress."""
 
+import sys
 from collections.abc import Collection, Generator, Iterator, Mapping
 from typing import Final
 
 import msgspec
 from msgspec import Struct
 
+from waystation import proof
 from waystation.model import INVALID, Record, RecordType
 from waystation.spans import Spans
 from waystation.store import queries
 from waystation.store.base import Store
-from waystation.store.progress import ORDINARY, URGENT, Progress, Replay
+from waystation.store.progress import MAX_TESTS, ORDINARY, URGENT, Progress, Replay
 from waystation.store.records import TYPE_NUMBERS
 
 _POSITION: Final = TYPE_NUMBERS["position"]
+_CHECK: Final = TYPE_NUMBERS["check"]
 _URGENT_TYPES: Final = ("event", "liveness", "alarm")
 # Spelt as in the partial index that serves the first.
-_LANES: Final = {URGENT: "type BETWEEN 3 AND 5", ORDINARY: "type NOT BETWEEN 3 AND 5"}
+_LANES: Final = {URGENT: "type BETWEEN 3 AND 5", ORDINARY: f"type NOT IN (3, 4, 5, {_CHECK})"}
 _TIME: Final = "key_time + coalesce(time_offset, 0)"
 _MAX_FRESH: Final = 5000
 _LISTING_PAGE: Final = 1000
@@ -35,6 +38,15 @@ def lane_of(record: Record) -> int:
 def saved_progress(store: Store, upstream: str) -> Progress:
     body = store.connection.execute("SELECT body FROM upstreams WHERE name = ?", (upstream,)).get
     return Progress() if body is None else msgspec.msgpack.decode(body, type=Progress)
+
+
+def stored_tests(store: Store, limit: int, through: int = sys.maxsize) -> list[Record]:
+    """The latest test records up to this id, the newest first."""
+    sql = f"""SELECT * FROM records INDEXED BY records_by_key
+        WHERE (key_time, device, type) = ({proof.KEY_TIME}, {proof.DEVICE.id}, {_CHECK})
+        AND id <= ? ORDER BY id DESC LIMIT ?"""
+    rows = queries.all_rows(store.connection, sql, (through, limit))
+    return [store.records.from_row(row) for row in rows]
 
 
 class Outbox:
@@ -78,6 +90,11 @@ class Outbox:
         ) WHERE type IN ({TYPE_NUMBERS["measurement"]}, {TYPE_NUMBERS["state"]})"""
         return [place for (place,) in queries.all_rows(self._store.connection, sql, (start, end))]
 
+    def waiting_test(self, progress: Progress) -> Record | None:
+        """It stands at its id whatever becomes of it, so that it is sent once."""
+        tests = stored_tests(self._store, MAX_TESTS)
+        return next((each for each in tests if each.id not in progress.done[ORDINARY]), None)
+
     def count_pending(self, progress: Progress) -> int:
         head = self._store.records.head()
         waiting = [(lane, progress.done[lane].gaps(0, head)) for lane in _LANES]
@@ -90,7 +107,7 @@ class Outbox:
         """At most how many changes wait, and when the first of them arrived."""
         head, done = self._store.records.head(), progress.done
         waiting = done[ORDINARY].gaps(0, head) | done[URGENT].gaps(0, head)
-        return waiting.size, self._first_arrival("true", waiting)
+        return waiting.size, self._first_arrival(f"type != {_CHECK}", waiting)
 
     def urgent_since(self, progress: Progress) -> int | None:
         waiting = progress.done[URGENT].gaps(0, self._store.records.head())
@@ -138,7 +155,8 @@ class Outbox:
         if lane.times is None:
             return f"EXISTS (SELECT 1 FROM set_aside WHERE {self._is_aside})"
         start, end = lane.times
-        return f"{_TIME} BETWEEN {start} AND {end - 1} AND type != {TYPE_NUMBERS['liveness']}"
+        unreplayed = TYPE_NUMBERS["liveness"], _CHECK
+        return f"{_TIME} BETWEEN {start} AND {end - 1} AND type NOT IN {unreplayed}"
 
     def _both(self, condition: str, columns: str) -> str:
         """A record stands at its id until it changes."""

@@ -20,6 +20,7 @@ MAX_RUNS: Final = 4096
 MAX_REPLAYS: Final = 16
 _MAX_FORKS: Final = 16
 _MAX_OPEN_ALARMS: Final = 10_000
+MAX_TESTS: Final = 4  # of test records, only the latest are sent
 
 
 Stretches: TypeAlias = list[tuple[int, Spans]]  # each of one lane
@@ -38,6 +39,15 @@ class Spent(Struct, frozen=True):
     at: int  # the latest time that the budget knew
 
 
+class Confirmation(Struct, frozen=True):
+    """The far side's answer to a test record."""
+
+    test: str
+    after: int  # milliseconds since it was ingested
+    refusal: str | None
+    clock_lag: int | None  # of ours behind the far side's
+
+
 class Progress(Struct, frozen=True):
     mirrors: bool = True  # whether a change of deliveries alone moves a record's place
     done: dict[int, Spans] = field(default_factory=lambda: {URGENT: Spans(), ORDINARY: Spans()})
@@ -52,6 +62,7 @@ class Progress(Struct, frozen=True):
     spent: dict[str, Spent] = {}  # bytes, by budget
     # The rank and stretches of each page that, if it is sent again, must be the same.
     kept: list[tuple[int, Stretches]] = []
+    confirmations: list[Confirmation] = []
 
     @property
     def through(self) -> int:
@@ -84,6 +95,9 @@ class Progress(Struct, frozen=True):
         ]
         known = [number for number in self.open_alarms if number not in alarms] + still_open
         return replace(self, open_alarms=known[-_MAX_OPEN_ALARMS:])
+
+    def confirming(self, answer: Confirmation) -> "Progress":
+        return replace(self, confirmations=[*self.confirmations, answer][-MAX_TESTS:])
 
     def rewound(self, through: int) -> "Progress":
         lanes = {lane: self.done[lane].within(0, through) for lane in (URGENT, ORDINARY)}

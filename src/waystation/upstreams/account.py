@@ -1,7 +1,7 @@
 """One upstream's progress and spending, and getting them onto the disk."""
 
 from contextlib import suppress
-from typing import Final, NoReturn
+from typing import Final, NoReturn, Protocol
 
 import trio
 from msgspec.structs import replace
@@ -11,16 +11,22 @@ from waystation.errors import LinkError
 from waystation.metering import Meter
 from waystation.store.gateway import GatewayStore
 from waystation.store.outbox import Outbox, Refusal, saved_progress
-from waystation.store.progress import ORDINARY, URGENT, Progress, Replay, Stretches
+from waystation.store.progress import ORDINARY, URGENT, Confirmation, Progress, Replay, Stretches
 from waystation.store.worker import Worker
 from waystation.supervisor import Health
 from waystation.upstreams.budget import Budget, Calendar
+from waystation.upstreams.interface import Answer
+from waystation.upstreams.packing import Parcel
 from waystation.upstreams.rules import Rules
 
 # Saving is a commit of its own, while losing progress only costs sending some records again.
 SAVE_INTERVAL: Final = 10.0
 SAVE_EVERY_RECORDS: Final = 5000
 _PREPAID_SHARE: Final = 0.005
+
+
+class Commits(Protocol):
+    next_commit: trio.Event
 
 
 class Account:
@@ -40,6 +46,7 @@ class Account:
         self._changed, self._saving = trio.Event(), trio.Lock()
         self._charged = 0  # of the meter's total
         self._prepaid = 0
+        self._latest_test = 0
         self._calendar = Calendar(clock, max((each.at for each in saved.spent.values()), default=0))
 
     def advance(
@@ -53,6 +60,27 @@ class Account:
         self._unsaved_records += records
         if records:
             self._changed.set()
+
+    def settle_test(self, parcel: Parcel, answer: Answer, now: int) -> None:
+        """It is no delivery of data, and is not set aside if it is refused."""
+        (test,), progress = parcel.records, self.progress
+        refusal = answer.rejection or answer.refused.get(test.id)
+        after = max(now - test.ingested_at, 0)
+        said = Confirmation(test.values["test"], after, refusal, answer.clock_lag)
+        progress = replace(progress.covering(parcel.covers), pages=progress.pages + 1)
+        self.advance(progress.confirming(said), 1)
+
+    async def until_new_test(self, commits: Commits) -> None:
+        """Whoever made it stands by for the result."""
+        commit = commits.next_commit
+        while True:
+            await commit.wait()
+            commit = commits.next_commit
+            with suppress(LinkError):
+                test = await self._worker.run(self.outbox.waiting_test, self.progress)
+                if test is not None and test.id > self._latest_test:
+                    self._latest_test = test.id
+                    return
 
     def follow(self, other: Progress) -> None:
         """Count what another upstream has as settled."""

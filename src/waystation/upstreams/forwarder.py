@@ -6,7 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Final, NoReturn, Protocol
+from typing import Final, NoReturn
 
 import trio
 from msgspec.structs import replace
@@ -19,13 +19,13 @@ from waystation.store.outbox import Refusal, lane_of
 from waystation.store.progress import ORDINARY, URGENT, Progress
 from waystation.store.worker import Worker
 from waystation.supervisor import Health
-from waystation.upstreams.account import Account
+from waystation.upstreams.account import Account, Commits
 from waystation.upstreams.budget import Rank
 from waystation.upstreams.gate import PAGE_OVERHEAD, Gate, Verdict
 from waystation.upstreams.holding import Hold
 from waystation.upstreams.interface import Answer, Link, Page, Pulse, Sender, Upstream
 from waystation.upstreams.pacing import LARGEST, Pace
-from waystation.upstreams.packing import Parcel, Room
+from waystation.upstreams.packing import Parcel, Room, kept_pages
 from waystation.upstreams.planning import Planner
 from waystation.upstreams.pulsing import Pulser
 from waystation.upstreams.rules import Rules
@@ -37,10 +37,6 @@ MAX_RETURNED: Final = 64  # parcels that wait to be sent again, past which no ne
 _TIME_OUTS_TO_HALVE: Final = 3
 _SMALL_PAGE: Final = 4096
 _SLOW: Final = 10.0
-
-
-class Commits(Protocol):
-    next_commit: trio.Event
 
 
 class Forwarder:
@@ -66,7 +62,7 @@ class Forwarder:
         self._hold = Hold(store, rules.clock_wait)
         self._pace = Pace(rules.traits.window, rules.traits.smallest_page)
         self._flying: deque[Parcel] = deque()
-        self._returned = _kept_pages(self.account.progress)
+        self._returned = kept_pages(self.account.progress)
         self._silence = trio.CancelScope()
         self._nudged = trio.CancelScope()
         self._pulser = Pulser(self.gate, partial(pulse, self.account))
@@ -85,6 +81,8 @@ class Forwarder:
 
     async def run(self, health: Health) -> None:
         """Returns when the link may not be used for a while."""
+        if self._traits.takes_tests:
+            health.until_wanted = partial(self.account.until_new_test, self._commits)
         await self._wait_for_gate(health)
         meter = self.account.meter
         metering.current.set(meter if self.account.budget.limits else None)
@@ -185,6 +183,8 @@ class Forwarder:
         def plan() -> Parcel:
             room.now, room.last = stamp.at, self._hold.last_place(stamp, now)
             is_crowded = len(self._returned) >= MAX_RETURNED
+            if test := self._planner.plan_test(taken):
+                return test
             return Parcel(is_last=True) if is_crowded else self._planner.plan(taken, room)
 
         parcel = await self._worker.run(plan)
@@ -214,10 +214,8 @@ class Forwarder:
                 await trio.sleep_forever()
             parcel.is_last = False  # a nudge was used up
         if self._traits.keeps_pages:
-            kept = [
-                (int(each.rank), each.covers) for each in (*self._returned, parcel, *self._flying)
-            ]
-            await self.account.keep(kept)
+            pages = *self._returned, parcel, *self._flying
+            await self.account.keep([(int(p.rank), p.covers) for p in pages if not p.is_test])
         parcel.sent_at = trio.current_time()
         if not self._flying:
             self._silence.deadline = parcel.sent_at + self._traits.answer_timeout
@@ -235,6 +233,10 @@ class Forwarder:
             timeout = self._traits.answer_timeout if self._flying else math.inf
             self._silence.deadline = now + timeout
             self.failing_since, self._has_worked_lately = None, True
+            if parcel.is_test:
+                self.account.settle_test(parcel, answer, self._clock.stamp().at)
+                self._nudged.cancel()
+                continue
             if answer.rejection is None:
                 self._pace.answered(parcel.allowed, now - parcel.sent_at, was_full=parcel.is_full)
                 health.worked()
@@ -272,23 +274,12 @@ class Forwarder:
         """Of pages that a failure left unanswered."""
         waited = trio.current_time() - self._flying[0].sent_at if self._flying else 0
         self._pace.unanswered(waited)
-        while self._flying and self._traits.keeps_pages:
-            parcel = self._flying.pop()
+        for parcel in reversed(self._flying) if self._traits.keeps_pages else ():
+            if parcel.is_test:
+                continue
             whole = parcel.part(0, sys.maxsize)
             whole.time_outs = parcel.time_outs + (waited > _SLOW)
             is_large = parcel.weight > _SMALL_PAGE and len(parcel.records) > 1
             is_hopeless = is_large and whole.time_outs >= _TIME_OUTS_TO_HALVE
             self._returned += parcel.halves(self.account.outbox.place) if is_hopeless else [whole]
         self._flying.clear()
-
-
-def _kept_pages(progress: Progress) -> list[Parcel]:
-    """Those that were unanswered when the gateway stopped."""
-    done = progress.done
-    return [
-        Parcel(Rank(rank), waiting)
-        for rank, covers in progress.kept
-        if (
-            waiting := [(n, left) for n, spans in covers if n in done and (left := spans - done[n])]
-        )
-    ]

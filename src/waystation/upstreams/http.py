@@ -33,6 +33,8 @@ def batch(page: Page, gateway: str, site: str, now: int | None) -> View:
     records, retractions, liveness, results = [], [], [], []
     # The order of a page depends on when it was made, and its id must not.
     for record in sorted(page.records, key=lambda record: record.id):
+        if record.type == "check":
+            continue
         if record.type in RESULT_KINDS:
             results.append(show_whole(page.devices[record.device], record, now))
             continue
@@ -55,7 +57,7 @@ def batch(page: Page, gateway: str, site: str, now: int | None) -> View:
             for view in results
             if view["retracted"]
         ],
-    }
+    } | ({"test": page.test} if page.test else {})
 
 
 def sign(keys: Sequence[bytes], message_id: str, seconds: int, body: bytes) -> str:
@@ -73,6 +75,7 @@ class WebhookApi(posting.Api):
         self._encode = _ENCODERS[encoding]
         self.gzips = table.flag("gzip")
         self._keys = read_signing_keys(table)
+        self.signs_time = bool(self._keys)
         self._headers = {"Content-Type": f"application/{encoding}"}
         if table.text("token_file"):
             self._headers["Authorization"] = f"Bearer {network.read_token(table)}"
@@ -118,5 +121,11 @@ def read_signing_keys(table: Table) -> list[bytes]:
 def build(table: Table, context: UpstreamContext) -> posting.PostingUpstream:
     endpoint = posting.read_url(table)
     api = WebhookApi(table, endpoint.resource)
-    traits = Traits(revises=True, window=posting.WINDOW, keeps_pages=True, compresses=api.gzips)
+    traits = Traits(
+        revises=True,
+        window=posting.WINDOW,
+        keeps_pages=True,
+        compresses=api.gzips,
+        takes_tests=True,
+    )
     return posting.PostingUpstream(endpoint, api, traits)

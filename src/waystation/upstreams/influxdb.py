@@ -88,5 +88,5 @@ def build(table: Table, context: UpstreamContext) -> posting.PostingUpstream:
     endpoint = posting.read_url(table)
     api = InfluxApi(table, endpoint.resource)
     return posting.PostingUpstream(
-        endpoint, api, Traits(window=posting.WINDOW, compresses=api.gzips)
+        endpoint, api, Traits(window=posting.WINDOW, compresses=api.gzips, takes_tests=True)
     )

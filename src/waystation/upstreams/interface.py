@@ -7,11 +7,11 @@ its config table and an `UpstreamContext`, reads its own keys from the table, an
 
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Annotated, Protocol
+from typing import TYPE_CHECKING, Annotated, Protocol, runtime_checkable
 
 from msgspec import Meta, Struct, field
 
-from waystation.model import RECORD_TYPES, Device, Record, RecordType
+from waystation.model import DATA_TYPES, Device, Record, RecordType
 from waystation.packing import Label, Natural
 from waystation.times import EARLIEST, LATEST
 
@@ -69,7 +69,7 @@ class Traits(Struct, frozen=True):
     # It replaces a record by its key. So it need not wait for our clock to be vouched for, and a
     # record that has stopped being valid is given to it once more. Others get valid readings only.
     revises: bool = False
-    types: tuple[RecordType, ...] = RECORD_TYPES
+    types: tuple[RecordType, ...] = DATA_TYPES
     window: int = 4  # pages that may be unanswered at once
     # The far side recognises a page by its content, so one that failed is sent again unchanged.
     keeps_pages: bool = False
@@ -79,6 +79,7 @@ class Traits(Struct, frozen=True):
     compresses: bool = False
     heartbeat: int | None = None  # the default interval, or None if it has no place for ours
     answer_timeout: float = 60.0
+    takes_tests: bool = False  # it has a place for `Page.test` that is apart from all data
 
 
 class Page(Struct):
@@ -88,6 +89,12 @@ class Page(Struct):
     devices: dict[int, Device]
     through: int = 0  # with this page, the far side has every change up to this one
     replay: int = 0  # sets it apart from the same page before an operator had it sent again
+
+    @property
+    def test(self) -> str | None:
+        """The id of a test record, which has a page to itself."""
+        is_test = self.records and self.records[0].type == "check"
+        return str(self.records[0].values["test"]) if is_test else None
 
 
 class Answer(Struct, frozen=True):
@@ -101,6 +108,7 @@ class Answer(Struct, frozen=True):
     # Why the page is refused for good, if the culprit is unknown. Its halves are tried instead.
     rejection: str | None = None
     left: frozenset[int] = frozenset()  # the ids of records for which there was no room
+    clock_lag: int | None = None  # of ours behind the far side's, if it tells the time
 
 
 class Holdings(Struct, frozen=True):
@@ -146,3 +154,11 @@ class Upstream(Protocol):
 
     def connect(self, sender: Sender) -> AbstractAsyncContextManager[Link]:
         """Entered once the far side is reached, and called again after a failure."""
+
+
+@runtime_checkable
+class Knocking(Protocol):
+    """An upstream whose address and credentials `doctor` can try while the gateway does not."""
+
+    async def knock(self, sender: Sender) -> None:
+        """Raises as `connect` does. It leaves nothing behind, and disturbs no other connection."""

@@ -27,6 +27,8 @@ _TEXT_ESCAPES: Final = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\\n", "\r
 
 
 def encode(page: Page, sender: Sender) -> bytes:
+    if page.test:  # with no time it takes the server's, which no retention policy refuses
+        return f'waystation_test,gateway={_name(sender.gateway)} test="{page.test}"\n'.encode()
     tags = {
         number: f"device={_name(device.name)},site={_name(sender.site)}"
         for number, device in page.devices.items()

@@ -39,7 +39,12 @@ from waystation.wire.messages import POLICY_VIOLATION, Hello, ProtocolError, Rep
 from waystation.wire.stream import WatchedStream
 
 TRAITS = Traits(
-    mirrors=True, revises=True, smallest_page=1024, compresses=True, heartbeat=times.MINUTE
+    mirrors=True,
+    revises=True,
+    smallest_page=1024,
+    compresses=True,
+    heartbeat=times.MINUTE,
+    takes_tests=True,
 )
 _MAX_ANSWER_BYTES = 128 * 1024
 _MAX_UNANSWERED_PULSES = 100
@@ -54,6 +59,7 @@ class NativeLink(Link):
         self._in_order = trio.Lock()  # as all messages are parts of one compressed stream
         self._asked = deque[float](maxlen=_MAX_UNANSWERED_PULSES)
         self._unanswered = deque[Page]()
+        self._clock_lag: int | None = None
 
     async def greet(self) -> None:
         sender, asked_at = self._sender, trio.current_time()
@@ -63,6 +69,7 @@ class NativeLink(Link):
         self.holdings = Holdings(welcome.received, welcome.batches)
         if welcome.time is not None:
             await sender.keeper.vouch(*_estimate(welcome.time, asked_at))
+            self._clock_lag = welcome.time - sender.keeper.clock.stamp().at
 
     async def send(self, page: Page) -> None:
         self._unanswered.append(page)
@@ -82,11 +89,12 @@ class NativeLink(Link):
         while (reply := await self._next_reply()).time is not None:
             if self._asked:
                 self._sender.keeper.hear(*_estimate(reply.time, self._asked.popleft()))
+                self._clock_lag = reply.time - self._sender.keeper.clock.stamp().at
         if not self._unanswered or (page := self._unanswered.popleft()).through != reply.through:
             raise ProtocolError("it acknowledged what was not sent")
         uids = set(reply.refused)
         refused = [r.id for r in page.records if uids and page.devices[r.device].uid in uids]
-        return Answer(dict.fromkeys(refused, reply.reason))
+        return Answer(dict.fromkeys(refused, reply.reason), clock_lag=self._clock_lag)
 
     async def _next_reply(self) -> Reply:
         reply: int | Reply = messages.decode(await self._socket.get_message(), _Answer)
@@ -109,11 +117,24 @@ class NativeUpstream(Struct):
 
     @asynccontextmanager
     async def connect(self, sender: Sender) -> AsyncIterator[NativeLink]:
+        async with self._socket() as socket:
+            link = NativeLink(socket, sender)
+            with trio.fail_after(dialling.CONNECT_TIMEOUT):
+                await link.greet()
+            yield link
+
+    async def knock(self, sender: Sender) -> None:
+        """Without a greeting, which the receiver would note as the gateway's."""
+        async with self._socket():
+            pass
+
+    @asynccontextmanager
+    async def _socket(self) -> AsyncIterator[WebSocketConnection]:
         try:
             async with dialling.connect(self.endpoint) as stream, trio.open_nursery() as nursery:
                 with trio.fail_after(dialling.CONNECT_TIMEOUT):
-                    link = await self._greet(nursery, stream, sender)
-                yield link
+                    socket = await self._upgrade(nursery, stream)
+                yield socket
                 nursery.cancel_scope.cancel()
         except* (
             ConnectionClosed,
@@ -124,9 +145,7 @@ class NativeUpstream(Struct):
         ) as errors:
             raise self._explain(next(leaves(errors))) from None
 
-    async def _greet(
-        self, nursery: trio.Nursery, stream: trio.abc.Stream, sender: Sender
-    ) -> NativeLink:
+    async def _upgrade(self, nursery: trio.Nursery, stream: trio.abc.Stream) -> WebSocketConnection:
         watched = WatchedStream(stream, self.address)
         socket = await wrap_client_stream(
             nursery,
@@ -138,18 +157,20 @@ class NativeUpstream(Struct):
             max_message_size=_MAX_ANSWER_BYTES,
         )
         watched.is_open = True
-        link = NativeLink(socket, sender)
-        await link.greet()
-        return link
+        return socket
 
     def _explain(self, error: BaseException) -> LinkError:
         if isinstance(error, ConnectionRejected):
             if error.status_code == 401:
-                return RefusedError(f"{self.address} refused our token: compare the token files")
+                return RefusedError(
+                    f"{self.address} refused our token: compare the token files", "credentials"
+                )
             return LinkError(f"{self.address} answered with HTTP {error.status_code}")
         if isinstance(error, ConnectionClosed):
             if error.reason is not None and error.reason.code == POLICY_VIOLATION:
-                return RefusedError(f"{self.address} refused us: {error.reason.reason}")
+                is_token = "token" in (error.reason.reason or "")
+                said = f"{self.address} refused us: {error.reason.reason}"
+                return RefusedError(said, "credentials" if is_token else None)
             reason = error.reason and error.reason.reason
             return LinkError(f"{self.address} hung up" + (f": {reason}" if reason else ""))
         if isinstance(error, trio.TooSlowError):

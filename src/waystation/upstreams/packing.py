@@ -55,6 +55,10 @@ class Parcel(Struct):
     time_outs: int = 0
     sent_at: float = 0.0
 
+    @property
+    def is_test(self) -> bool:
+        return bool(self.records) and self.records[0].type == "check"
+
     def part(self, after: int, through: int) -> "Parcel":
         """To be read again."""
         covers = [(lane, spans.within(after, through)) for lane, spans in self.covers]
@@ -64,6 +68,18 @@ class Parcel(Struct):
         places = sorted(map(place_of, self.records))
         middle = places[len(places) // 2 - 1]
         return [self.part(0, middle), self.part(middle, sys.maxsize)]
+
+
+def kept_pages(progress: Progress) -> list[Parcel]:
+    """Those that were unanswered when the gateway stopped."""
+    done = progress.done
+    return [
+        Parcel(Rank(rank), waiting)
+        for rank, covers in progress.kept
+        if (
+            waiting := [(n, left) for n, spans in covers if n in done and (left := spans - done[n])]
+        )
+    ]
 
 
 class Packer:

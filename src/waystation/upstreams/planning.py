@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from typing import Final
 
+from waystation import proof
 from waystation.spans import Spans
 from waystation.store.base import Store
 from waystation.store.outbox import Outbox
@@ -42,6 +43,14 @@ class Planner:
                 return self._weighed(packer.parcel)
         packer.parcel.is_last = not self._unsurveyed or _is_urgent_only(room, packer.parcel)
         return self._weighed(packer.parcel)
+
+    def plan_test(self, taken: Progress) -> Parcel | None:
+        """A test record goes before all else, and past every filter."""
+        test = self._outbox.waiting_test(taken) if self._rules.traits.takes_tests else None
+        if test is None:
+            return None
+        covers = [(ORDINARY, Spans.of([test.id]))]
+        return Parcel(Rank.URGENT, covers, [test], {test.device: proof.DEVICE})
 
     def read_again(self, taken: Progress, parcel: Parcel) -> Parcel:
         """The same records in the same order, but for those that have since changed."""

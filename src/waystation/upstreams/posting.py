@@ -17,7 +17,7 @@ from waystation.config import network
 from waystation.config.network import Endpoint
 from waystation.config.table import Table
 from waystation.errors import BusyError, LinkError, RefusedError
-from waystation.times import SECOND
+from waystation.times import MINUTE, SECOND, format_duration
 from waystation.upstreams import http_client
 from waystation.upstreams.http_client import Call, Client, Request, Response
 from waystation.upstreams.interface import Answer, Link, Page, Sender, Traits
@@ -26,6 +26,8 @@ from waystation.upstreams.interface import Answer, Link, Page, Sender, Traits
 WINDOW: Final = 2
 TOO_LARGE: Final = 413
 BAD_CONTENT: Final = (400, 422)
+_UNAUTHORISED: Final = (401, 403)
+_SIGNATURE_TOLERANCE: Final = 5 * MINUTE
 _PASSING: Final = (408, 409, 425, 429)
 _FIXES: Final = {
     401: "check the credentials",
@@ -41,6 +43,7 @@ class Api:
     max_records = Link.max_records
     # Whether it takes an empty page. If it refuses even that, no record is to blame.
     takes_empty = False
+    signs_time = False  # so that the server refuses us if our clock is wrong
 
     def request(self, page: Page, sender: Sender) -> Request:
         raise NotImplementedError
@@ -84,7 +87,7 @@ class PostingLink(Link):
         answer = self._judge(response, page)
         is_in_doubt = len(page.records) == 1 or not self._answered.is_set()
         if response.status in BAD_CONTENT and self._api.takes_empty and is_in_doubt:
-            await self._try_empty_page()
+            await self.try_empty_page()
         if response.status == TOO_LARGE:
             self.max_records = max(len(page.records) // 2, 1)
         else:
@@ -96,10 +99,10 @@ class PostingLink(Link):
     def _post(self, page: Page) -> Call:
         return self._client.post(self._api.request(page, self._sender))
 
-    async def _try_empty_page(self) -> None:
+    async def try_empty_page(self) -> None:
         page = Page([], {})
         response = await self._post(page).response()
-        if self._judge(response, page).rejection:
+        if self._judge(response, page).rejection and self._api.takes_empty:
             raise RefusedError(
                 f"{self._address} answered with HTTP {response.status} even to an empty batch: "
                 "check the url, the secrets, the format, gzip and our clock"
@@ -111,7 +114,14 @@ class PostingLink(Link):
         if status < 300:
             if doubt := self._api.doubt(response, page):
                 raise RefusedError(f"{said}, but {doubt}")
-            return Answer()
+            return Answer(clock_lag=self._clock_lag(response) if page.test else None)
+        if self._api.signs_time and (
+            status in _UNAUTHORISED or (status in BAD_CONTENT and not page.records)
+        ):
+            lag = abs(self._clock_lag(response) or 0)
+            if lag > _SIGNATURE_TOLERANCE:
+                fault = f"our clock is {format_duration(lag // MINUTE * MINUTE)} off its own"
+                raise RefusedError(f"{said}, and {fault}: see waystation clock", "clock")
         if fix := self._api.fix(response):
             raise RefusedError(f"{said}: {fix}")
         if status in BAD_CONTENT and (reason := self._api.rejection(response)):
@@ -120,6 +130,10 @@ class PostingLink(Link):
         if status == TOO_LARGE and not seconds:
             return Answer(rejection=f"HTTP {status}: too large")
         raise failure(response, said, seconds)
+
+    def _clock_lag(self, response: Response) -> int | None:
+        theirs = _parse_date(response.headers.get("date", ""))
+        return None if theirs is None else theirs * SECOND - self._sender.keeper.clock.stamp().at
 
 
 class PostingUpstream(Struct):
@@ -135,6 +149,10 @@ class PostingUpstream(Struct):
     async def connect(self, sender: Sender) -> AsyncIterator[PostingLink]:
         async with http_client.connect(self.endpoint) as client:
             yield PostingLink(client, self.api, sender, self.address)
+
+    async def knock(self, sender: Sender) -> None:
+        async with self.connect(sender) as link:
+            await link.try_empty_page()
 
 
 def read_url(table: Table) -> Endpoint:
@@ -157,7 +175,8 @@ def failure(response: Response, said: str, asked_seconds: float) -> LinkError:
         return LinkError(said)
     if status < 400:
         return RefusedError(f"{said}, a redirect: give the final url, or look for a login page")
-    return RefusedError(f"{said}: {_FIXES.get(status, 'check the url')}")
+    fix = _FIXES.get(status, "check the url")
+    return RefusedError(f"{said}: {fix}", "credentials" if status in _UNAUTHORISED else None)
 
 
 def is_web_page(response: Response) -> bool:

@@ -38,7 +38,7 @@ class _Receipt(msgspec.Struct):
 
 
 def encode(page: Page) -> bytes:
-    messages = [_message(page.devices[record.device], record) for record in page.records]
+    messages = [_message(page.devices[record.device], record) for record in _readings(page)]
     # Protect locks each device as it comes to it, so two pages must take them in the same order.
     messages.sort(key=lambda message: (message["device_id"], message["time"]))
     # A source without a batch field takes the body for one message, and says that it accepted one.
@@ -46,6 +46,11 @@ def encode(page: Page) -> bytes:
     body = msgspec.json.encode(alone | {_BATCH_FIELD: messages})
     # PostgreSQL holds no NUL. Backslashes are respelt first, so that none is taken for its start.
     return body.replace(rb"\\", rb"\u005c").replace(rb"\u0000", rb"\ufffd")
+
+
+def _readings(page: Page) -> list[Record]:
+    """Protect keeps every message under some device, so a test record goes as an empty batch."""
+    return [] if page.test else page.records
 
 
 def _message(device: Device, record: Record) -> dict[str, Any]:
@@ -108,7 +113,7 @@ class ProtectApi(posting.Api):
             receipt = msgspec.json.decode(response.body, type=_Receipt)
         except (ValueError, RecursionError):
             return "not as Protect does: check the url, or look for a login page"
-        if receipt.accepted != len(page.records):
+        if receipt.accepted != len(_readings(page)):
             return f'did not read the batch: set the data source\'s batch_field to "{_BATCH_FIELD}"'
         return None
 
@@ -127,5 +132,7 @@ def build(table: Table, context: UpstreamContext) -> posting.PostingUpstream:
     if not _PATH.fullmatch(path):
         fix = "End it with /api/v1/ingest/http/ and the data source's id, which is a UUID."
         raise table.fault("url", "does not name a data source", fix)
-    traits = Traits(types=("measurement", "position", "state", "event"), window=posting.WINDOW)
+    traits = Traits(
+        types=("measurement", "position", "state", "event"), window=posting.WINDOW, takes_tests=True
+    )
     return posting.PostingUpstream(endpoint, ProtectApi(path, network.read_token(table)), traits)

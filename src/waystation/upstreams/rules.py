@@ -9,7 +9,7 @@ from waystation.config.policies import read_selection
 from waystation.config.table import Table, suggest
 from waystation.derive.plan import WINDOWS, read_windows
 from waystation.identity import Selection
-from waystation.model import INVALID, RECORD_TYPES, RESULT_KINDS, Device, Record, RecordType
+from waystation.model import DATA_TYPES, INVALID, RESULT_KINDS, Device, Record, RecordType
 from waystation.times import DAY, MINUTE, SECOND
 from waystation.upstreams.budget import Limit
 from waystation.upstreams.hours import Hours, read_hours
@@ -28,7 +28,7 @@ _PARTNERS: Final = (
 
 class Rules(Struct, frozen=True):
     traits: Traits
-    types: frozenset[RecordType] = frozenset(RECORD_TYPES)
+    types: frozenset[RecordType] = frozenset(DATA_TYPES)
     devices: Selection | None = None
     projects: frozenset[str] | None = None
     limits: tuple[Limit, ...] = ()

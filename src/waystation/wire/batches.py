@@ -109,9 +109,9 @@ class BatchDecoder:
         try:
             self._learn(batch)
             self._check_size(batch)
-            records = [
-                record for group in batch.groups for record in self._records(group, batch.sent_at)
-            ]
+            # A test record is acknowledged with its batch, and kept nowhere.
+            sound = (each for group in batch.groups for each in self._records(group, batch.sent_at))
+            records = [record for record in sound if record.type != "check"]
             devices = {record.device: self._devices[record.device] for record in records}
         except IndexError:
             raise ProtocolError("a batch uses a device or shape that it never defined") from None

@@ -90,6 +90,7 @@ class Server(Target):
         self.telemetry = defaultdict(dict)  # by device and ts
         self.attributes = defaultdict(dict)
         self.own_telemetry = []
+        self.own_attributes = {}
         self.rate_refusals = self.oversized = 0
         names = "messages", "telemetryMessages", "telemetryDataPoints"
         self._regular, self._posts, self._points = (_Rates(self.rates.get(name)) for name in names)
@@ -170,6 +171,8 @@ class Server(Target):
         """The code of the PUBACK, if there is one."""
         if topic == "v1/devices/me/telemetry":
             self.own_telemetry.append(_stored(body))
+        elif topic == "v1/devices/me/attributes":
+            self.own_attributes |= _stored(body)
         elif topic.startswith("v1/devices/me/rpc/request/"):
             if self.states_limits and body["method"] == "getSessionLimits":
                 reply = _text(topic.replace("request", "response")) + b"\0"

@@ -59,7 +59,7 @@ class MqttUpstream(Struct):
     liveness_topic: str
     derived_topic: str
     status_topic: str
-    traits: Traits = Traits(revises=True, heartbeat=times.MINUTE)
+    traits: Traits = Traits(revises=True, heartbeat=times.MINUTE, takes_tests=True)
     newest: NewestLiveness = field(default_factory=NewestLiveness)
 
     @property
@@ -76,6 +76,9 @@ class MqttUpstream(Struct):
         will = self.status(sender, "dark", {})
         async with publishing.connect(self.broker, sender, self.keep_alive, will) as publisher:
             yield _MqttLink(self, sender, publisher)
+
+    async def knock(self, sender: Sender) -> None:
+        await publishing.knock(self.broker)
 
 
 class _MqttLink(Link):
@@ -134,6 +137,9 @@ class _MqttLink(Link):
 
     def _message(self, device: Device, record: Record) -> Message:
         upstream = self._upstream
+        if record.type == "check":
+            message = upstream.status(self._sender, "live", self._facts | record.values)
+            return Message(message.topic, message.payload)
         if record.type in RESULT_KINDS:
             topic = self._topic(upstream.derived_topic, device=device.name, kind=record.type)
             now = self._sender.keeper.clock.stamp().at

@@ -1,5 +1,6 @@
 """Publishing at QoS 1. trio holds the connection, and aiomqtt speaks over it from the bridge."""
 
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Final
@@ -136,6 +137,16 @@ async def connect(
         await publisher._open(nursery, stream)
         yield publisher
         nursery.cancel_scope.cancel()
+
+
+def as_visitor(broker: Broker) -> Broker:
+    """Under a client id of its own, as a broker ends any other connection that has the same."""
+    return replace(broker, client_id=f"waystationdoctor{secrets.token_hex(3)}")
+
+
+async def knock(broker: Broker) -> None:
+    async with connect(as_visitor(broker), None, 60):
+        pass
 
 
 async def _keep_writing(output: bridge.Mailbox[bytes], stream: trio.abc.Stream) -> None:

@@ -31,6 +31,7 @@ _IN_FLIGHT_BEFORE_5: Final = 100
 _MAX_INCOMING_PACKET: Final = 256 * 1024
 _MAX_UNREAD_MESSAGES: Final = 16
 _PUBLISH_OVERHEAD: Final = 10  # the fixed header, topic length, packet id and property length
+_BAD_LOGIN: Final = (0x86, 0x87)
 _FIXES: Final = {
     0x84: 'if it knows only MQTT 3.1.1, see the key "protocol"',
     0x85: "set a client_id that it accepts",
@@ -217,7 +218,10 @@ class Client(aiomqtt.Client):
     def _explain(self, deed: str, reason: ReasonCode) -> LinkError:
         text = f"{self._endpoint} {deed} ({reason})"
         if reason.value in _FIXES:
-            return RefusedError(f"{text}: {_FIXES[reason.value]}")
+            is_login = reason.value in _BAD_LOGIN
+            return RefusedError(
+                f"{text}: {_FIXES[reason.value]}", "credentials" if is_login else None
+            )
         return (
             BusyError(text, 1) if reason.value in (RATE_TOO_HIGH, OVER_QUOTA) else LinkError(text)
         )

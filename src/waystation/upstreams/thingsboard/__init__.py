@@ -37,12 +37,13 @@ _ANSWERS: Final = "v1/devices/me/rpc/response/+"
 # Always acknowledged, and without effect: no device of ours has such a name.
 _NOTHING: Final = "v1/gateway/disconnect", b'{"device":"\\t"}'
 _BAD_CONTENT: Final = "ThingsBoard does not accept its content"
+_NO_GATEWAY: Final = 'ThingsBoard takes no records until "Is gateway" is ticked'
 _NO_DEVICE: Final = "ThingsBoard will not create its device, as the tenant has too many"
 
 
 class ThingsBoardUpstream:
     # Each pulse uses up data points, and the server calls a device inactive after ten minutes.
-    traits = Traits(heartbeat=5 * times.MINUTE)
+    traits = Traits(heartbeat=5 * times.MINUTE, takes_tests=True)
 
     def __init__(self, broker: Broker, keep_alive: int, packer: Packer) -> None:
         self.address = str(broker.endpoint)
@@ -66,6 +67,9 @@ class ThingsBoardUpstream:
             yield _ThingsBoardLink(publisher, self._packer, sender.keeper.clock)
             nursery.cancel_scope.cancel()
 
+    async def knock(self, sender: Sender) -> None:
+        await publishing.knock(self._broker)
+
     async def _ask_for_limits(
         self, publisher: publishing.Publisher, name: str, answered: trio.Event
     ) -> None:
@@ -75,8 +79,8 @@ class ThingsBoardUpstream:
             limits.hear(answer)
         stated = limits.stated
         publisher.narrow(stated.window)
-        if stated != known and stated.rate_limits and not stated.gateway_rate_limits:
-            log.warning('%s: ThingsBoard takes no records until "Is gateway" is ticked', name)
+        if stated != known and limits.denies_gateway:
+            log.warning("%s: %s", name, _NO_GATEWAY)
         answered.set()
 
 
@@ -98,7 +102,10 @@ class _ThingsBoardLink(Link):
         return max(allowance.ready_at(points, others=1) - now, 0)
 
     async def send(self, page: Page) -> None:
-        shipment = self._packer.pack(page, trio.current_time(), self._clock.stamp().at)
+        if page.test:
+            shipment = self._pack_test(page)
+        else:
+            shipment = self._packer.pack(page, trio.current_time(), self._clock.stamp().at)
         self._shipments.append(shipment)
         await self._publisher.publish(shipment.messages)
 
@@ -133,6 +140,15 @@ class _ThingsBoardLink(Link):
         if limits.own.spend(now, len(facts)):
             # Without a ts it takes the server's time, which is right even when ours is not.
             await self._publisher.pulse(Message("v1/devices/me/telemetry", json.encode(facts)))
+
+    def _pack_test(self, page: Page) -> Shipment:
+        """An attribute of the gateway's own device, and a word to the API that records take."""
+        number = page.records[0].id
+        if self._limits.denies_gateway:
+            return Shipment(refused={number: _NO_GATEWAY})
+        attribute = json.encode({"waystation_test": page.test})
+        messages = [Message("v1/devices/me/attributes", attribute), Message(*_NOTHING)]
+        return Shipment(messages, [Parcel("", each, each, [number]) for each in messages])
 
     async def _judge(self, shipment: Shipment) -> Answer:
         refused, rejection = dict(shipment.refused), None

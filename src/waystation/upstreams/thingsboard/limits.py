@@ -148,6 +148,11 @@ class Limits:
         meters = msgspec.structs.astuple(self.devices)
         return any(meter.is_limited for meter in meters)
 
+    @property
+    def denies_gateway(self) -> bool:
+        """Whether the server has said that our device is no gateway."""
+        return bool(self.stated.rate_limits and not self.stated.gateway_rate_limits)
+
     def hear(self, answer: bytes) -> None:
         """An old server passes the question to its rule engine, which may answer anything."""
         with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
