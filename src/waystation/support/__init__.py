@@ -1,0 +1,1 @@
+"""The archive of `waystation support-bundle`, which is built from allow-lists."""
