@@ -1,9 +1,10 @@
 PYTHON ?= python3
+SUITE ?= bookworm
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin:/usr/sbin
 
-.PHONY: demo test lint bench bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year wheel-check servers clean
+.PHONY: demo test lint bench bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year bench-views wheel-check bundle vm-test servers clean
 
 demo: .venv/runtime  ## A gateway, a receiver and simulated devices
 	@$(BIN)/python -m tests.demo
@@ -16,7 +17,7 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year
+bench: bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year bench-views
 
 bench-peer: .venv/dev servers  ## Workload W beside ThingsBoard's gateway
 	$(BIN)/python -m tests.bench $(BENCH_ARGS)
@@ -39,8 +40,18 @@ bench-derive: .venv/dev servers  ## Workload W with rollups, and late records in
 bench-year: .venv/dev servers  ## Disk and memory over a simulated year
 	$(BIN)/python -m tests.bench.year
 
+bench-views: .venv/dev servers  ## Commands and pages on a store of 5,000,000 records
+	$(BIN)/python -m tests.bench.views
+
 wheel-check: .venv/dev  ## Build the wheel and run it from outside the checkout
 	tools/check-wheel
+
+bundle: .venv/dev  ## dist/waystation-bundle, which installs from a USB stick
+	$(BIN)/python tools/bundle.py $(BUNDLE_ARGS)
+
+vm-test: bundle .tools/vm/bumble  ## The bundle and the units, with real systemd and BlueZ
+	tools/vm-image $(SUITE)
+	PYTHONPATH=.tools/vm/bumble $(BIN)/python -m tests.vm $(SUITE)
 
 servers:
 	@tools/install mosquitto mosquitto mosquitto_passwd
@@ -48,6 +59,7 @@ servers:
 	@tools/install libfaketime faketime
 	@tools/install influxdb influxd
 	@tools/install postgresql initdb postgres pg_ctl pg_dump psql
+	@tools/install chromium chromium
 
 clean:
 	rm -rf .venv .tools build dist src/*.egg-info
@@ -60,3 +72,6 @@ clean:
 .venv/dev: .venv/runtime
 	$(PIP) --editable '.[dev]'
 	@touch $@
+
+.tools/vm/bumble: | .venv/dev
+	$(PIP) --target $@ bumble==0.0.236
