@@ -19,7 +19,7 @@ from tests.support.processes import TOKEN, source, wait_until
 from tests.support.showcase import PASSWORD, Web, serve
 from waystation.config.table import ConfigError, Table
 from waystation.times import DAY
-from waystation.web import access, reading
+from waystation.web import access, reading, surveys
 from waystation.web.service import build
 
 LOGIN = urlencode({"password": PASSWORD})
@@ -213,3 +213,20 @@ async def test_reading_neither_piles_up_nor_takes_more_than_its_share(gateway, m
     assert await spent.run(lambda _, store: store.id) == gateway.store.id
     with pytest.raises(reading.BusyError):
         await spent.run(lambda *_: None)
+
+
+def test_only_a_costly_survey_is_reused_and_only_for_a_while(gateway, monkeypatch):
+    def count(_, store):
+        return store.records.head()
+
+    def after_one_more():
+        gateway.publish({"level": 1})
+        return taken.take(count, gateway.config, gateway.store)
+
+    taken = surveys.Surveys()
+    assert (after_one_more(), after_one_more(), taken.taken_at(count)) == (1, 2, None)
+    monkeypatch.setattr(surveys, "COSTLY", -1)
+    monkeypatch.setattr(surveys, "KEPT_FOR", 0)
+    assert (after_one_more(), after_one_more()) == (3, 4)
+    monkeypatch.setattr(surveys, "KEPT_FOR", 10**12)
+    assert (after_one_more(), after_one_more()) == (5, 5) and taken.taken_at(count)

@@ -20,8 +20,9 @@ from starlette.types import Receive, Scope, Send
 from waystation import times
 from waystation.store.base import Store
 from waystation.supervisor import ActorStatus, Roster
-from waystation.views.devices import Config
+from waystation.views.devices import Config, present
 from waystation.web import access, health
+from waystation.web.asking import Question
 from waystation.web.reading import Reader
 from waystation.web.service import Web
 
@@ -126,8 +127,9 @@ class App:
             from waystation.web import pages
 
             self._guard(config, store)
-            path, query = request.scope["path"], request.query_params
-            return pages.draw(path, query, config, store, actors, has_login=has_login)
+            surveys, now = self._pages.surveys, present(config, store)
+            asked = Question(request.query_params, config, store, actors, surveys, now)
+            return pages.draw(request.scope["path"], asked, has_login=has_login)
 
         with request.state.connection.answering():
             return HTMLResponse(await self._pages.run(draw))
@@ -143,7 +145,8 @@ class App:
 
             if not is_scraper:
                 self._guard(config, store)
-            return Response(metrics.scrape(config, store, actors), media_type=metrics.MEDIA_TYPE)
+            text = metrics.scrape(config, store, actors, self._scrapes.surveys)
+            return Response(text, media_type=metrics.MEDIA_TYPE)
 
         with request.state.connection.answering():
             return await self._scrapes.run(measure)

@@ -1,7 +1,7 @@
 """What a page is asked, and long lists in pages."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Final
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Final, TypeVar
 
 from msgspec import Struct
 from starlette.exceptions import HTTPException
@@ -9,6 +9,9 @@ from starlette.exceptions import HTTPException
 from waystation.store.base import Store
 from waystation.supervisor import ActorStatus
 from waystation.views.devices import Config
+from waystation.web.surveys import Surveys
+
+T = TypeVar("T")
 
 PAGE_SIZE: Final = 20
 
@@ -25,7 +28,11 @@ class Question(Struct):
     config: Config
     store: Store
     actors: Mapping[str, ActorStatus]
+    surveys: Surveys
     now: int
+
+    def survey(self, view: Callable[[Config, Store], T]) -> T:
+        return self.surveys.take(view, self.config, self.store)
 
     def choice(self, name: str, options: Collection[str]) -> str | None:
         if (chosen := self.query.get(name) or None) and chosen not in options:

@@ -36,7 +36,7 @@ _OF_A_FIX: Final = ("lat", "lon", "alt", "accuracy", "course")  # rarely what is
 
 def listing(asked: Question) -> tuple[str, View]:
     config, store = asked.config, asked.store
-    seen, heard = sightings(config, store), devices_with_readings(store)
+    seen, heard = asked.survey(sightings), devices_with_readings(store)
     devices = [each for each in store.devices.all() if each.id in heard or each.id in seen]
     if isinstance(config, GatewayConfig):
         unheard = config.devices.keys() - {each.name for each in devices}
@@ -63,7 +63,7 @@ def detail(asked: Question) -> tuple[str, View]:
     end = _end(asked, recent.last_time(PERIODIC), SPANS[span][1])
     start = end - SPANS[span][1]
     has_track = recent.last_time(["position"]) is not None
-    return "device", _liveness(sightings(config, store).get(device.id)) | {
+    return "device", _liveness(asked.survey(sightings).get(device.id)) | {
         "device": device,
         "fields": dict(islice(fields.items(), MAX_FIELDS)),
         "more_fields": max(len(fields) - MAX_FIELDS, 0),

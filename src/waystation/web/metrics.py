@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, Final, get_args
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -17,6 +18,7 @@ from waystation.views.devices import Config, sightings
 from waystation.views.records import View
 from waystation.web import health
 from waystation.web.standing import standing
+from waystation.web.surveys import Surveys
 
 MEDIA_TYPE: Final = CONTENT_TYPE_PLAIN_0_0_4
 MAX_GATEWAYS: Final = 1000
@@ -59,21 +61,26 @@ _LIVENESS: Final = {"count": ("watched_devices", "Devices that have had a heartb
 _Rows = Mapping[tuple[str, ...], View]  # by their labels' values
 
 
-def scrape(config: Config, store: Store, actors: Mapping[str, ActorStatus]) -> bytes:
+def scrape(
+    config: Config, store: Store, actors: Mapping[str, ActorStatus], surveys: Surveys
+) -> bytes:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_Waystation(config, store, actors))
+    registry.register(_Waystation(config, store, actors, surveys))
     return generate_latest(registry)
 
 
+@dataclass(eq=False)
 class _Waystation(Collector):
-    def __init__(self, config: Config, store: Store, actors: Mapping[str, ActorStatus]) -> None:
-        self._config, self._store, self._actors = config, store, actors
+    config: Config
+    store: Store
+    actors: Mapping[str, ActorStatus]
+    surveys: Surveys
 
     def collect(self) -> Iterator[Metric]:
-        config, store = self._config, self._store
-        status = standing(config, store)
-        faults = health.faults_of(self._actors) or health.faults_in(config, store)
+        config, store = self.config, self.store
+        status = self.surveys.take(standing, config, store)
+        faults = health.faults_of(self.actors) or health.faults_in(config, store)
         yield from _families(_HEALTH, [], {(): {"is_healthy": not faults}})
         yield from _families(_TOTALS, [], {(): status})
         upstreams = status.get("upstreams", {}).items()
@@ -87,12 +94,16 @@ class _Waystation(Collector):
         yield from _families(_GATEWAYS, ["gateway"], gateways)
         actors: _Rows = {
             (name,): {"is_failing": each.state in health.FAILING, "restarts": each.restarts}
-            for name, each in self._actors.items()
+            for name, each in self.actors.items()
         }
         yield from _families(_ACTORS, ["actor"], actors)
-        seen = Counter(each.liveness for each in sightings(config, store).values())
+        seen = self.surveys.take(_count_liveness, config, store)
         states: _Rows = {(state,): {"count": seen[state]} for state in get_args(Liveness)}
         yield from _families(_LIVENESS, ["liveness"], states)
+
+
+def _count_liveness(config: Config, store: Store) -> Counter[Liveness]:
+    return Counter(each.liveness for each in sightings(config, store).values())
 
 
 def _families(

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Final
 
+from waystation.times import format_time
 from waystation.views.attention import attention
 from waystation.views.devices import sightings
 from waystation.views.records import View
@@ -28,18 +29,18 @@ _TITLES: Final = {
 
 
 def overview(asked: Question) -> tuple[str, View]:
-    config, store = asked.config, asked.store
-    status, seen = standing(config, store), sightings(config, store)
+    status, seen = asked.survey(standing), asked.survey(sightings)
     dark = [number for number, each in seen.items() if each.liveness == "dark"]
     items = [*_failures(asked, status), *_silences(asked, dark)]
     items += [
         each | {"title": _TITLES.get(each["kind"], each["kind"].replace("_", " ").capitalize())}
-        for each in attention(config, store)
+        for each in asked.survey(attention)
     ]
     gateways = sorted(status.get("gateways", {}).items(), key=lambda g: (g[1]["liveness"], g[0]))
     sources = {name: each for name, each in asked.actors.items() if name.startswith("sources.")}
     return "overview", {
         "status": status,
+        "surveyed_at": format_time(asked.surveys.taken_at(standing, sightings, attention)),
         "actors": asked.actors,
         "attention": asked.page("page", items),
         "gateways": asked.page("gateways", gateways),

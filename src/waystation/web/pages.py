@@ -1,6 +1,6 @@
 """From an address to its page."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Final
 
 from starlette.exceptions import HTTPException
@@ -8,9 +8,6 @@ from starlette.exceptions import HTTPException
 from waystation.config.gateway import GatewayConfig
 from waystation.errors import UserError
 from waystation.identity import parse_key
-from waystation.store.base import Store
-from waystation.supervisor import ActorStatus
-from waystation.views.devices import Config, present
 from waystation.views.records import View
 from waystation.views.trace import trace
 from waystation.web import devices, rendering
@@ -36,20 +33,11 @@ _PAGES: Final[dict[str, Callable[[Question], tuple[str, View]]]] = {
 }
 
 
-def draw(
-    path: str,
-    query: Mapping[str, str],
-    config: Config,
-    store: Store,
-    actors: Mapping[str, ActorStatus],
-    *,
-    has_login: bool,
-) -> str:
+def draw(path: str, asked: Question, *, has_login: bool) -> str:
     if path not in _PAGES:
         raise HTTPException(404, "There is no such page.")
-    now = present(config, store)
-    template, shown = _PAGES[path](Question(query, config, store, actors, now))
-    daemon = f"Gateway {config.id}" if isinstance(config, GatewayConfig) else "Receiver"
+    template, shown = _PAGES[path](asked)
+    daemon = f"Gateway {asked.config.id}" if isinstance(asked.config, GatewayConfig) else "Receiver"
     return rendering.render(
-        template, path=path, daemon=daemon, now=now, has_login=has_login, **shown
+        template, path=path, daemon=daemon, now=asked.now, has_login=has_login, **shown
     )

@@ -13,6 +13,7 @@ from waystation.errors import LinkError, UserError
 from waystation.store import opening
 from waystation.store.base import Store
 from waystation.views.devices import Config
+from waystation.web.surveys import Surveys
 
 T = TypeVar("T")
 
@@ -35,6 +36,7 @@ class Reader:
     def __init__(self, config: Callable[[], Config]) -> None:
         self._config = config
         self._turn = trio.CapacityLimiter(1)
+        self.surveys = Surveys()  # for its jobs. They pace themselves, and so are not charged.
         self._waiting = 0
         self._paid_off_at = -math.inf
 
@@ -56,13 +58,16 @@ class Reader:
             self._waiting -= 1
 
     def _work(self, job: Callable[[Config, Store], T]) -> T:
-        config, began, used = self._config(), time.monotonic(), time.thread_time()
+        config, began, used = self._config(), time.monotonic(), self._used()
         try:
             with opening.for_reading(config) as store:
                 _limit(store, began + TIME_LIMIT)
                 return job(config, store)
         finally:
-            self._paid_off_at = max(self._paid_off_at, began) + (time.thread_time() - used) / SHARE
+            self._paid_off_at = max(self._paid_off_at, began) + (self._used() - used) / SHARE
+
+    def _used(self) -> float:
+        return time.thread_time() - self.surveys.cost
 
 
 def _limit(store: Store, deadline: float) -> None:
