@@ -23,7 +23,7 @@ EUI = "0011223344556677"
 
 def redecode(gateway, device=None):
     store = gateway.store
-    chosen = device and store.devices.with_name(device)[0].id
+    chosen = device and [store.devices.with_name(device)[0].id]
     run = Redecoding(chosen, store.records.head(), store.events.last_id())
     while run.remaining:
         run = gateway.pipeline.redecode(run)
@@ -151,7 +151,8 @@ def test_frames_heard_before_their_device_had_a_profile_become_records(site, bro
     done = waystation("redecode", "-c", gateway.config, "--device", "colar-7")
     assert done.returncode == 1 and "Did you mean collar-7?" in done.stderr
     (counts,) = gateway.ask("redecode", "--device", "collar-7")
-    assert counts == {"frames": 1, "new": 1, "revised": 0, "retracted": 0, "damaged": 0}
+    assert counts.pop("new") == 1 or running  # a gateway does it by itself, and may be first
+    assert counts == {"frames": 1, "revised": 0, "retracted": 0, "damaged": 0}
     assert gateway.status()["undecodable"] == 0
     if not running:
         gateway.start()

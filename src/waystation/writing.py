@@ -44,9 +44,11 @@ class _Direct:
         self._pipeline = Pipeline(store, config)
         self._clock = store.clock(config.trust_system)
         self._pipeline.close_liveness()
-        place = self._pipeline.review_inbox(None)
-        while place is not None:
-            place = self._pipeline.review_inbox(place)
+        self._pipeline.register()
+
+    def catch_up(self) -> None:
+        while self._pipeline.catch_up():
+            pass
 
     def commit(self, arrivals: list[Arrival]) -> Tally:
         return self._pipeline.commit([Batch(IMPORT_SOURCE, self._clock.stamp(), arrivals)])[0]
@@ -61,7 +63,7 @@ class _Direct:
 
 @contextmanager
 def open_writer(config: GatewayConfig) -> Iterator[Writer]:
-    """Either way, the store then knows the config's devices, and their frames from the inbox."""
+    """Either way, the store then knows the config's devices. Their earlier frames follow."""
     with control.connect(config.store_path) as client:
         if client is not None:
             yield _Remote(client, config)
@@ -69,5 +71,6 @@ def open_writer(config: GatewayConfig) -> Iterator[Writer]:
     path = config.store_path
     with database.writer(path, schema.GATEWAY) as connection, database.explained(path):
         store = GatewayStore(connection)
-        yield _Direct(store, config)
+        yield (direct := _Direct(store, config))
+        direct.catch_up()
         settle(store, config.time_rules, config.plan, store.clock(config.trust_system).stamp().at)

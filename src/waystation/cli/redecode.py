@@ -17,7 +17,7 @@ from waystation.writing import open_writer
 def redecode_command(path: Path, device: str | None, as_json: bool) -> None:
     """Run stored frames through the profiles as they are now.
 
-    Use it after giving a device a profile, or mending one. Records are added, revised or
+    Use it after changing a device's profile, or mending one. Records are added, revised or
     retracted, and upstreams follow. The frames never change, so it can be run again at any time.
 
     \b
@@ -27,7 +27,7 @@ def redecode_command(path: Path, device: str | None, as_json: bool) -> None:
     config = load_gateway(path, links=True)
     with open_writer(config) as writer:
         with opening.for_reading(config) as store:
-            chosen = None if device is None else find_device(store, device).id
+            chosen = None if device is None else [find_device(store, device).id]
             run = Redecoding(chosen, store.records.head(), store.events.last_id())
         with Progress("decoded again") as progress:
             while run.remaining:

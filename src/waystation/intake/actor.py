@@ -8,6 +8,7 @@ import trio
 
 from waystation.clock import Clock, Stamp, Voucher
 from waystation.config.gateway import HEARTBEAT_SOURCE, GatewayConfig
+from waystation.crew import UPSTREAM_RETRY
 from waystation.intake.batches import Batch, Tally
 from waystation.intake.pipeline import Pipeline
 from waystation.intake.redecoding import Redecoding
@@ -16,7 +17,7 @@ from waystation.intake.timing import is_live, with_true_path_time
 from waystation.liveness.monitor import Monitor
 from waystation.model import Path
 from waystation.store.worker import Worker
-from waystation.supervisor import Health
+from waystation.supervisor import Health, supervise
 from waystation.timekeeping.keeper import Keeper
 from waystation.transport import Arrival
 
@@ -63,6 +64,8 @@ class Intake:
         self._has_started = False
         self.next_commit = trio.Event()
         self._attempted = trio.Event()
+        self._has_new_names = trio.Event()
+        self._is_finishing = False
         self._pipeline = pipeline
         self._worker = worker
         self._send, self._receive = trio.open_memory_channel[Submission](_QUEUED_BATCHES)
@@ -82,11 +85,30 @@ class Intake:
         return submission
 
     async def run(self, health: Health) -> NoReturn:
-        not_before = 0.0
         if not self._has_started:
             self._note_attempt()
             await self._worker.run(self._pipeline.close_liveness)
             self._has_started = True
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(supervise, self._catch_up, Health("earlier frames"), UPSTREAM_RETRY)
+            await self._collect(health)
+        raise AssertionError("collecting never ends")
+
+    async def _catch_up(self, health: Health) -> NoReturn:
+        """In short steps, between which commits take their turn."""
+        while True:
+            await self._has_new_names.wait()
+            self._has_new_names = trio.Event()
+            try:
+                while not self._is_finishing and await self._worker.run(self._pipeline.catch_up):
+                    health.worked()
+                    self.announce_commit()
+            except BaseException:
+                self._has_new_names.set()
+                raise
+
+    async def _collect(self, health: Health) -> NoReturn:
+        not_before = 0.0
         if not self._group:
             health.up("collecting")
         while True:
@@ -117,10 +139,9 @@ class Intake:
         return await self._worker.run(self._pipeline.recall, source, key)
 
     async def review_inbox(self) -> None:
-        """Take in the frames of senders that have become ours."""
-        place = await self._worker.run(self._pipeline.review_inbox, None)
-        while place is not None:
-            place = await self._worker.run(self._pipeline.review_inbox, place)
+        """Register the config's devices. Their earlier frames follow in the background."""
+        self._has_new_names.set()
+        await self._worker.run(self._pipeline.register)
         self.announce_commit()
 
     async def configure(self, config: GatewayConfig) -> None:
@@ -141,6 +162,7 @@ class Intake:
 
     async def finish(self) -> None:
         """Commit what is left once the sources have stopped, however slow its profiles are."""
+        self._is_finishing = True
         with trio.move_on_after(_LAST_DECODING):
             await self.flush()
         self._pipeline.out_of_time.set()

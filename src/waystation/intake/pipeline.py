@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import apsw
+import msgspec
 from msgspec.structs import replace
 
 from waystation.config.gateway import HEARTBEAT_SOURCE, GatewayConfig
@@ -19,7 +20,9 @@ from waystation.intake.sorting import Sorter
 from waystation.model import Record
 from waystation.store.gateway import GatewayStore
 from waystation.store.inbox import Letter
+from waystation.store.naming import Naming
 from waystation.store.summaries import liveness_changes
+from waystation.timekeeping.jobs import take_step
 from waystation.transport import Arrival, Unwrapping
 
 log = logging.getLogger(__name__)
@@ -44,6 +47,37 @@ class Pipeline:
             name: each for name, each in config.sources.items() if isinstance(each, Unwrapping)
         }
         self._directory: Directory | None = None
+        self._is_inbox_reviewed = False
+        self._inbox_place: Letter | None = None
+
+    def register(self) -> None:
+        """Have the store know the config's devices."""
+        with self._transaction():
+            pass
+
+    def catch_up(self) -> bool:
+        """Decode some of the earlier frames of newly named devices. Return whether to go on."""
+        if not self._is_inbox_reviewed:
+            self._inbox_place = self.review_inbox(self._inbox_place)
+            self._is_inbox_reviewed = self._inbox_place is None
+            return True
+        store = self._store
+        if Naming(store).is_settled:
+            return False
+        if Naming(store).awaits_merge():  # records must first be with their device
+            return take_step(store, self._config.time_rules)
+        with self._transaction() as directory:
+            naming = Naming(store)
+            if saved := naming.run:
+                run = msgspec.convert(saved, Redecoding)
+            else:
+                run = Redecoding(
+                    naming.take_waiting(), store.records.head(), store.events.last_id()
+                )
+            if run.devices:
+                self._step(directory).take(run)
+            naming.save_run(run if run.devices and run.remaining else None)
+        return True
 
     def close_liveness(self) -> None:
         """After a crash, nothing is known of any device since the last thing that we stored."""
@@ -70,10 +104,13 @@ class Pipeline:
     def redecode(self, run: Redecoding) -> Redecoding:
         run = replace(run)
         with self._transaction() as directory:
-            # With a decoder of its own, as old counters must not disturb the live ones.
-            decoder = Decoder(self._config, self._store.id)
-            Step(self._store, directory, decoder, self._config.time_rules).take(run)
+            self._step(directory).take(run)
         return run
+
+    def _step(self, directory: Directory) -> Step:
+        # With a decoder of its own, as old counters must not disturb the live ones.
+        decoder = Decoder(self._config, self._store.id)
+        return Step(self._store, directory, decoder, self._config.time_rules)
 
     def review_inbox(self, after: Letter | None) -> Letter | None:
         """Take in a page of frames if their senders are now known. Return where to go on."""
@@ -101,9 +138,15 @@ class Pipeline:
     def _transaction(self) -> Iterator[Directory]:
         directory, self._directory = self._directory, None  # it is void if this fails
         with self._store.transaction():
-            directory = directory or Directory(self._store, self._config)
+            directory = directory or self._register()
             yield directory
         self._directory = directory
+
+    def _register(self) -> Directory:
+        directory, devices = Directory(self._store, self._config), self._config.devices.values()
+        named = {sender: each.profile is not None for each in devices for sender in each.senders}
+        Naming(self._store).note(named)
+        return directory
 
     def _filing(self, directory: Directory) -> Filing:
         rules = self._config.time_rules

@@ -4,7 +4,9 @@ First each record is checked against its own events, and revised or retracted. T
 filed again, which makes the records that are missing.
 """
 
-from typing import Final
+import time
+from collections.abc import Callable
+from typing import Final, TypeVar
 
 from msgspec import Struct
 
@@ -15,19 +17,23 @@ from waystation.matching import undisputed_part
 from waystation.merging import Effect, agree, content, merge
 from waystation.model import CONFLICT, RETRACTED, Record
 from waystation.retention.recognising import file_copy
+from waystation.store import naming
 from waystation.store.events import Event
 from waystation.store.expired import GatewayLedger, is_ghost
 from waystation.store.gateway import GatewayStore
 from waystation.timekeeping.correcting import correct
 from waystation.timekeeping.repairing import repair
 
+Row = TypeVar("Row", Record, Event)
+
 _ROWS_PER_STEP: Final = 250
+_STEP_SECONDS: Final = 0.05  # the intake waits for a step, however slow its profile
 
 
 class Redecoding(Struct):
     """How far a run has come. It covers what was stored when it began."""
 
-    device: int | None
+    devices: list[int] | None
     last_record: int
     last_event: int
     records_done: int = 0
@@ -66,19 +72,16 @@ class Step:
 
     def take(self, run: Redecoding) -> None:
         if run.records_done < run.last_record:
-            records, run.records_done = self._store.records.stretch(
-                run.records_done, run.last_record, run.device, _ROWS_PER_STEP
+            records, through = naming.records_of(
+                self._store, run.devices, run.records_done, run.last_record, _ROWS_PER_STEP
             )
-            for record in records:
-                if not (record.flags & RETRACTED or record.is_own_result):
-                    self._check(self._ledger.hold(record), run)
+            run.records_done = _in_time(self._check, records, run) or through
         else:
-            senders = None if run.device is None else self._store.devices.identities(run.device)
-            events, run.events_done = self._store.events.stretch(
+            senders = None if run.devices is None else naming.senders_of(self._store, run.devices)
+            events, through = self._store.events.stretch(
                 run.events_done, run.last_event, senders, _ROWS_PER_STEP
             )
-            for event in events:
-                self._file(event, run)
+            run.events_done = _in_time(self._file, events, run) or through
         self._ledger.flush()
 
     def _decode(self, event: Event) -> Outcome | None:
@@ -94,7 +97,9 @@ class Step:
         return outcome if is_verdict else None
 
     def _check(self, record: Record, run: Redecoding) -> None:
-        copies = []
+        if record.flags & RETRACTED or record.is_own_result:
+            return
+        record, copies = self._ledger.hold(record), []
         for delivery in record.deliveries:
             if delivery.event not in self._copies:
                 event = self._store.events.find(delivery.event)
@@ -152,6 +157,18 @@ _DECODED_FIELDS: Final = (
     *("values", "precision", "twins", "project", "entity"),
     *("skew", "uncurated", "curated_at", "basis"),
 )
+
+
+def _in_time(
+    handle: Callable[[Row, Redecoding], None], rows: list[Row], run: Redecoding
+) -> int | None:
+    """If time runs out, the id of the last row that was handled."""
+    deadline = time.monotonic() + _STEP_SECONDS
+    for row in rows:
+        handle(row, run)
+        if time.monotonic() > deadline:
+            return row.id
+    return None
 
 
 def _began_with(record: Record, event: Event) -> bool:

@@ -210,13 +210,28 @@ class Events:
     ) -> tuple[list[Event], int]:
         """The next events, if need be only of some senders, and how far the search went."""
         through = min(after + queries.ROWS_SEARCHED_AT_ONCE, last)
+        chosen = None if senders is None else msgspec.json.encode(senders).decode()
         events = self._select(
             """WHERE id > ? AND id <= ? AND (?3 IS NULL OR origin IN (
                 SELECT id FROM origins WHERE body ->> 2 IN (SELECT value FROM json_each(?3))
             )) ORDER BY id LIMIT ?4""",
-            *(after, through, senders and msgspec.json.encode(senders).decode(), limit),
+            *(after, through, chosen, limit),
         )
         return events, events[-1].id if len(events) == limit else through
+
+    def latest(self, after: int, last: int, origins: list[int], limit: int) -> list[Event]:
+        """Oldest first."""
+        rest = """WHERE id > ? AND id <= ? AND origin IN (SELECT value FROM json_each(?))
+            ORDER BY id DESC LIMIT ?"""
+        return self._select(rest, after, last, msgspec.json.encode(origins).decode(), limit)[::-1]
+
+    def census(self, after: int, last: int, since: int) -> list[tuple[int, int, int, int]]:
+        """By origin: it, the count, the latest event, and the latest with more than a note."""
+        sql = """SELECT origin, count(*), max(id),
+            coalesce(max(id) FILTER (WHERE note IS NULL), max(id))
+            FROM events LEFT JOIN remarks ON event = id
+            WHERE id > ? AND id <= ? AND ingested_at >= ? GROUP BY origin"""
+        return queries.all_rows(self._connection, sql, (after, last, since))
 
     def count_problems(self) -> int:
         sql = "SELECT count(*) FROM remarks WHERE problem IS NOT NULL"

@@ -14,6 +14,7 @@ from waystation.transport import Arrival
 
 MAX_FRAMES_PER_SOURCE: Final = 10_000
 _DROPPED: Final = "dropped from the inbox"
+_LAST: Final = "the last to leave the inbox"
 _PAGE: Final = 200
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -32,8 +33,7 @@ class Inbox:
         self._connection = connection
 
     def add(self, source: str, stamp: Stamp, arrivals: list[Arrival]) -> None:
-        sql = "SELECT max(number) FROM inbox WHERE source = ?"
-        last = self._connection.execute(sql, (source,)).get or 0
+        last = self.last_number(source)
         rows = [(source, n, _encode((stamp, each))) for n, each in enumerate(arrivals, last + 1)]
         queries.in_bulk(self._connection, "INSERT INTO inbox VALUES {rows}", rows)
         sql = "DELETE FROM inbox WHERE source = ? AND number <= ?"
@@ -42,14 +42,29 @@ class Inbox:
             memory = SourceMemory(self._connection, source)
             memory.set(_DROPPED, (memory.get(_DROPPED) or 0) + dropped)
 
+    def last_number(self, source: str) -> int:
+        """No number is used twice, so a reader can follow them."""
+        sql = "SELECT max(number) FROM inbox WHERE source = ?"
+        last = self._connection.execute(sql, (source,)).get or 0
+        return int(max(last, SourceMemory(self._connection, source).get(_LAST) or 0))
+
+    def after(self, source: str, number: int) -> list[Letter]:
+        sql = "SELECT * FROM inbox WHERE source = ? AND number > ? ORDER BY number"
+        return self._select(sql, source, number)
+
     def remove(self, letter: Letter) -> None:
+        if letter.number == self.last_number(letter.source):
+            SourceMemory(self._connection, letter.source).set(_LAST, letter.number)
         sql = "DELETE FROM inbox WHERE source = ? AND number = ?"
         self._connection.execute(sql, (letter.source, letter.number))
 
     def page_after(self, letter: Letter | None) -> list[Letter]:
         sql = "SELECT * FROM inbox WHERE (source, number) > (?, ?) ORDER BY source, number LIMIT ?"
         place = (letter.source, letter.number) if letter else ("", 0)
-        rows = queries.all_rows(self._connection, sql, (*place, _PAGE))
+        return self._select(sql, *place, _PAGE)
+
+    def _select(self, sql: str, *bindings: object) -> list[Letter]:
+        rows = queries.all_rows(self._connection, sql, bindings)
         return [Letter(source, number, *_decode(body)) for source, number, body in rows]
 
     def __iter__(self) -> Iterator[Letter]:
