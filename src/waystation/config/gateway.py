@@ -9,7 +9,14 @@ from msgspec import Struct, field
 
 from waystation import identity, plugins
 from waystation.config.files import ConfigFile, read_name
-from waystation.config.policies import POLICY_KEYS, Policy, TimeRules, read_policy, read_time_rules
+from waystation.config.policies import (
+    POLICY_KEYS,
+    Policy,
+    TimeRules,
+    apply_retirements,
+    read_policy,
+    read_time_rules,
+)
 from waystation.config.table import ConfigError, Table
 from waystation.config.web import read_web
 from waystation.derive.plan import DERIVE_TABLES, Plan, read_plan
@@ -125,6 +132,7 @@ def load(
                 table.finish(" It may need a profile or a source that is not set.")
     policies = {name: device.policy for name, device in config.devices.items()}
     config.plan = read_plan(file, policies, lambda d: policies.get(d.name) or Policy(), links)
+    apply_retirements(config.plan, policies)
     config.upstream_tables = dict(file.tables("upstreams"))
     for name, table in config.upstream_tables.items() if links else ():
         with file.section(table):

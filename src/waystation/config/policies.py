@@ -1,14 +1,19 @@
 """What gateway and receiver configs share: rules for time, and what is said of each device."""
 
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import Final
+from typing import TYPE_CHECKING, Any, Final
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from waystation.config.files import read_name
 from waystation.config.table import Table
 from waystation.identity import Selection
 from waystation.times import DAY, EARLIEST, HOUR, LATEST, MINUTE, SECOND, format_time
+
+if TYPE_CHECKING:
+    from waystation.derive.plan import Plan
 
 POLICY_KEYS: Final = ("assignments", "stale_after", "report_interval", "fix_interval")
 
@@ -32,6 +37,8 @@ class Policy(Struct):
     # Between any two readings, and two positions. Unset, each is learnt from its neighbours.
     report_interval: int | None = None
     fix_interval: int | None = None
+    # Its assignments end here. Nothing watches it, whatever the gateway's clock says.
+    retired: int | None = None
 
 
 def read_time_rules(table: Table) -> TimeRules:
@@ -55,7 +62,19 @@ def read_policy(table: Table) -> Policy:
             fix = "Give the earlier one an until that is no later than the next one's from."
             raise table.fault("assignments", f"two of them overlap from {moment}", fix)
     intervals = (table.duration(key, 1, 366 * DAY) for key in ("report_interval", "fix_interval"))
-    return Policy(assignments, _read_budgets(table), *intervals)
+    policy = Policy(assignments, _read_budgets(table), *intervals)
+    if (retired := table.moment("retired")) is not None:
+        begun = (each for each in assignments if each.start < retired)
+        policy.assignments = [replace(each, end=min(each.end, retired)) for each in begun]
+        policy.retired = retired
+    return policy
+
+
+def apply_retirements(plan: "Plan", policies: Mapping[Any, Policy]) -> None:
+    if plan.alarms is not None:
+        from waystation.derive.alarms.retiring import spare_retired
+
+        spare_retired(plan.alarms, policies, plan.policy)
 
 
 def _start(assignment: Assignment) -> int:

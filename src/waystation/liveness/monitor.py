@@ -79,6 +79,7 @@ class Monitor:
     def configure(self, config: GatewayConfig) -> None:
         """What is known of a device goes with its senders, through any change of name."""
         self._default_intervals, self._configured = config.default_heartbeats, {}
+        self._retired = {n for n, each in config.devices.items() if each.policy.retired is not None}
         left, self._devices = set(self._devices.values()), {}
         for name, info in config.devices.items():
             known = (each for each in map(self.watched.get, info.senders) if each in left)
@@ -224,7 +225,8 @@ class Monitor:
         interval = interval or self._default_intervals.get(
             (source or "").removesuffix(".heartbeats")
         )
-        device.watch.interval = interval and interval / SECOND
+        is_watched = device.name not in self._retired
+        device.watch.interval = interval / SECOND if interval and is_watched else None
         self._devices[device.name] = device
         self.watched.update(dict.fromkeys(device.senders, device))
 
