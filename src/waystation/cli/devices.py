@@ -1,6 +1,8 @@
+from importlib import import_module
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from waystation.cli.common import config_option, json_option, load_config, site_option
 from waystation.cli.output import print_json, print_table
@@ -9,14 +11,40 @@ from waystation.store import opening
 from waystation.views.attention import attention
 from waystation.views.devices import find_device, history, list_devices, state
 
+_EDITORS = {"add": "naming", "assign": "naming", "retire": "naming", "import": "device_list"}
 
-@click.command("devices")
+
+class _Editors(click.Group):
+    """They are imported only when used, so that listing stays quick."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_EDITORS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _EDITORS:
+            return None
+        module = import_module(f"waystation.cli.{_EDITORS[cmd_name]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
+        return command
+
+
+@click.group("devices", cls=_Editors, invoke_without_command=True)
 @config_option()
 @click.option("--history", "name", metavar="ID", help="One device's liveness, as intervals.")
 @site_option
 @json_option
 def devices_command(path: Path, name: str | None, site: str | None, as_json: bool) -> None:
-    """List devices: live, quiet, dark, replaying or unknown, and as of when."""
+    """List devices: live, quiet, dark, replaying or unknown, and as of when.
+
+    The commands below change them in the config, with no restart.
+    """
+    context = click.get_current_context()
+    if context.invoked_subcommand:  # which takes the options that stand before its name
+        source = context.get_parameter_source
+        given = {k: v for k, v in context.params.items() if source(k) != ParameterSource.DEFAULT}
+        given.pop("name", None)
+        context.default_map = {context.invoked_subcommand: given}
+        return
     config = load_config(path, links=False)
     with opening.for_reading(config) as store:
         if name is None:

@@ -7,10 +7,11 @@ import click
 from waystation.cli.common import config_option, json_option, load_gateway
 from waystation.cli.output import print_json, print_table
 from waystation.store import opening
-from waystation.store.events import Event, Remark
+from waystation.store.events import Event
 from waystation.store.gateway import GatewayStore
 from waystation.views.events import show_event
 from waystation.views.records import View
+from waystation.watching.reading import as_event
 
 _SHOWN_CHARACTERS = 120
 
@@ -41,8 +42,7 @@ def events_command(
 
 def _from_inbox(store: GatewayStore) -> Iterator[Event]:
     for letter in sorted(store.inbox, key=lambda letter: -letter.stamp.at):
-        remark = Remark(letter.arrival.problem, letter.arrival.note, letter.arrival.secret)
-        yield Event(0, letter.source, letter.stamp, letter.arrival, remark)
+        yield as_event(letter)
 
 
 def _row(view: View) -> tuple[object, ...]:

@@ -1,18 +1,20 @@
-"""Writing TOML, so that any text stays one value."""
+"""Writing TOML, so that any text stays one value. tomlkit is too slow for thousands of tables."""
 
 import json
 import re
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, date, datetime, timedelta
 from typing import Final
 
-from waystation.times import DAY, format_time
+from waystation.times import DAY
 
 _BARE_KEY: Final = re.compile(r"[A-Za-z0-9_-]+")
 
 
-class Moment(int):
-    """A time, which is spelt as a date where that says the same."""
+def toml_moment(at: int) -> date:
+    """A plain date where that says the same."""
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=at)
+    return moment if at % DAY else moment.date()
 
 
 def spell_key(key: str) -> str:
@@ -21,9 +23,6 @@ def spell_key(key: str) -> str:
 
 def spell(value: object) -> str:
     match value:
-        case Moment():
-            text = format_time(value) or ""
-            return text[:10] if value % DAY == 0 else text.replace(".000Z", "Z")
         case str():
             return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
         case bool():
@@ -31,10 +30,12 @@ def spell(value: object) -> str:
         case Mapping():
             pairs = (f"{spell_key(key)} = {spell(item)}" for key, item in value.items())
             return f"{{ {', '.join(pairs)} }}"
+        case [Mapping(), Mapping(), *_]:
+            return "[\n" + "".join(f"    {spell(item)},\n" for item in value) + "]"
         case list():
             return f"[{', '.join(map(spell, value))}]"
-        case datetime():
-            return value.isoformat()
+        case date():
+            return value.isoformat().replace("+00:00", "Z")
     return str(value)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
 
-from waystation.config.spelling import spell, spell_table
+from waystation.config.spelling import spell_table
 
 TOKEN_FILE: Final = "hq.token"
 RECEIVER_LISTEN: Final = "127.0.0.1:8750"
@@ -37,7 +37,7 @@ def gateway_text(
     data_dir: str | Path,
     *,
     site: str | None = None,
-    sources: Mapping[str, Mapping[str, str]] | None = None,
+    sources: Mapping[str, Mapping[str, str | None]] | None = None,
     upstream: Mapping[str, object] | None = None,
     web: str = GATEWAY_WEB,
     trust_clock: bool = False,
@@ -71,13 +71,14 @@ def receiver_text(
     listen: str = RECEIVER_LISTEN,
     gateway_id: str | None = None,
     web: str = RECEIVER_WEB,
+    security: Mapping[str, object] | None = None,
 ) -> str:
+    head = {"listen": listen, "database": str(database), **(security or {})}
     grant = spell_table(("gateways", gateway_id or "ridge-1"), {"token_file": TOKEN_FILE})
     blocks = [
         "# After a change: waystation check -c FILE, waystation reload -c FILE\n",
-        "[receiver]\n"
-        f"listen = {spell(listen)}  # beyond loopback, add cert_file and key_file\n"
-        f"database = {spell(str(database))}  # or a postgresql:// URL\n",
+        "# Beyond loopback, add cert_file and key_file. The database may be a postgresql:// URL.\n"
+        + spell_table(("receiver",), head),
         _web(web),
         _example("A gateway's token. `waystation token` makes them too.", grant, gateway_id),
     ]

@@ -1,0 +1,1 @@
+"""Changing a config on behalf of a command."""

@@ -1,0 +1,1 @@
+"""What a gateway hears, as commands follow it. They only read its store."""
