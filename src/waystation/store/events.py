@@ -120,13 +120,6 @@ class Events:
         stamps = {n: self.repaired(Stamp(at, self.clocks.get(clock))) for n, clock, at in rows}
         return {number: stamp.at for number, stamp in stamps.items() if stamp.span.trusted}
 
-    def problems_by_sender(self) -> list[tuple[str | None, int, str]]:
-        """How many bad frames each sender has, and what is wrong with the latest."""
-        sql = """SELECT body ->> 2, count(*), problem, max(event) FROM remarks
-            CROSS JOIN events ON events.id = event CROSS JOIN origins ON origins.id = origin
-            WHERE problem IS NOT NULL GROUP BY 1"""
-        return [row[:3] for row in queries.all_rows(self._connection, sql)]
-
     def last_id(self) -> int:
         return self._connection.execute("SELECT max(id) FROM events").get or 0
 
@@ -232,10 +225,6 @@ class Events:
             FROM events LEFT JOIN remarks ON event = id
             WHERE id > ? AND id <= ? AND ingested_at >= ? GROUP BY origin"""
         return queries.all_rows(self._connection, sql, (after, last, since))
-
-    def count_problems(self) -> int:
-        sql = "SELECT count(*) FROM remarks WHERE problem IS NOT NULL"
-        return int(self._connection.execute(sql).get)
 
     def newest_first(self, only_problems: bool) -> Iterator[Event]:
         column, wanted = ("event", "problem IS NOT NULL") if only_problems else ("id", "true")
