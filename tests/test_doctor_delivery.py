@@ -23,11 +23,14 @@ from tests.support.processes import COMMAND, wait_until
 from tests.support.targets import KINDS, server_of
 from tests.support.targets.web import reply
 from waystation import proof, times
+from waystation.cli.common import load_gateway
 from waystation.clock import ClockSpan, Stamp
 from waystation.derive.engine import Engine
 from waystation.intake.batches import Batch
 from waystation.retention.sweeping import Sweeper
-from waystation.store.outbox import stored_tests
+from waystation.store import opening
+from waystation.store.outbox import Outbox, stored_tests
+from waystation.store.progress import Progress, Spent
 from waystation.times import DAY, HOUR
 
 HQ = "upstreams.hq"
@@ -110,10 +113,23 @@ def test_what_holds_it_back_is_named_and_a_long_wait_is_cut_short(site, targets)
             assert finding.verdict == "warn"
             assert reason in finding.message and "accepts our credentials" in finding.message
 
-        hook.script.append(lambda request: hook.serve(request) and reply(422))
+        hook.serve = lambda request: reply(422 if b'"test"' in request.body else 204)
         refused = about(findings(gateway.config), "upstream", HQ)
         assert (refused.verdict, "refused" in refused.message) == ("fail", True)
     assert gateway.ask("set-aside") == []
+
+
+def test_a_spent_budget_is_not_dipped_into(site):
+    with server_of("http")(site.folder) as hook:
+        gateway = site.gateway(hook.settings() + 'daily_budget = "20kB"\n')
+        with opening.for_writing(load_gateway(gateway.config, links=False)) as store:
+            tomorrow = times.now() + DAY  # so that midnight cannot renew it meanwhile
+            spent = {"daily": Spent(tomorrow, 20_000, tomorrow)}
+            Outbox(store, "hq", False).save(Progress(False, spent=spent), {})
+        gateway.start().wait_for_log("has used up its budget")
+        finding = about(findings(gateway.config), "upstream", HQ)
+        assert (finding.verdict, hook.connections) == ("warn", [])
+    assert finding.message == "delivery is not proven: it has used up its budget"
 
 
 def add_test(gateway, at=NOW):

@@ -18,8 +18,8 @@ KEY_TIME: Final = BEFORE_RELEASE
 
 
 def new_test() -> Arrival:
-    """Its payload is the test's id."""
-    return Arrival("file", SENDER, secrets.token_hex(5).encode())
+    """Its payload is the test's id, in hex. It starts with a letter, lest it pass for a number."""
+    return Arrival("file", SENDER, f"c{secrets.token_hex(5)}".encode())
 
 
 class ProofProfile(Profile):

@@ -34,7 +34,7 @@ def support_bundle_command(path: Path, target: Path, as_json: bool) -> None:
             for member, data in contents.items():
                 # Undated, as a zip cannot hold the 1970 of a clock that was never set.
                 archive.writestr(zipfile.ZipInfo(member), data, zipfile.ZIP_DEFLATED)
-    hand_to_invoker(name)
+        hand_to_invoker(file.fileno())
     summary = {"file": str(name), "bytes": name.stat().st_size, "contents": list(contents)}
     if as_json:
         print_json([summary])

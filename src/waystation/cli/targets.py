@@ -30,8 +30,8 @@ def new_target(given: Path, stem: str, suffix: str) -> Iterator[Path]:
         raise UserError(f"Cannot write {target}: {describe(error)}. {fix}") from None
 
 
-def hand_to_invoker(file: Path) -> None:
+def hand_to_invoker(descriptor: int) -> None:
     """After sudo, so that whoever asked for it can read it."""
     with suppress(KeyError, ValueError, OSError):
         owner = int(os.environ["SUDO_UID"]), int(os.environ["SUDO_GID"])
-        os.chown(file, *owner, follow_symlinks=False)
+        os.fchown(descriptor, *owner)

@@ -17,6 +17,7 @@ from waystation.supervisor import ActorStatus
 from waystation.timekeeping.keeper import Keeper
 from waystation.times import MINUTE, SECOND, format_duration
 from waystation.transport import Inlet
+from waystation.upstreams.gate import ONLY_FOR_EVENTS, USED_UP
 from waystation.upstreams.interface import Knocking, Sender
 
 T = TypeVar("T")
@@ -67,7 +68,7 @@ class Trial:
                 if answer.test == self._test.payload.decode():
                     return _confirmed(subject, answer)
             if actor.state == "resting":
-                has_budget = "budget" not in actor.detail
+                has_budget = actor.detail not in (ONLY_FOR_EVENTS, USED_UP)
                 return [await self._knock(name, f"it {actor.detail}", may_dial=has_budget)]
             # A link that had broken unnoticed may well work at the next attempt.
             forgiven = before.state == "up" and actor.cause is None
@@ -100,7 +101,7 @@ class Trial:
     async def _knock(self, name: str, held: str, *, may_dial: bool) -> Finding:
         config, subject = self._config, f"upstreams.{name}"
         upstream, rules = config.upstreams[name]
-        unproven = f"delivery is not proven, as {held}"
+        unproven = f"delivery is not proven: {held}"
         fix = "Run doctor again when that has changed."
         if not may_dial or not isinstance(upstream, Knocking):
             return Finding("warn", _CHECK, subject, unproven, fix)

@@ -77,11 +77,11 @@ def admit(path: Path) -> Patient:
     patient = Patient(path, file.faults, tomllib.loads(path.read_text("utf-8-sig")))
     if config.id if isinstance(config, GatewayConfig) else config.store_path != Path():
         patient.config = config
-        _ask_daemon(patient, config)
+        ask_daemon(patient, config)
     return patient
 
 
-def _ask_daemon(patient: Patient, config: GatewayConfig | ReceiverConfig) -> None:
+def ask_daemon(patient: Patient, config: GatewayConfig | ReceiverConfig) -> None:
     with control.connect(config.store_path, _ANSWER_TIMEOUT) as client:
         if client is None:
             return

@@ -12,7 +12,7 @@ from waystation.config.gateway import GatewayConfig
 from waystation.doctor import basics, disk, permissions, ports, sources
 from waystation.doctor.delivery import Trial
 from waystation.doctor.findings import Finding
-from waystation.doctor.patient import Patient
+from waystation.doctor.patient import Patient, ask_daemon
 from waystation.errors import UserError, describe
 
 Check: TypeAlias = Callable[[], Awaitable[list[Finding]]]
@@ -21,7 +21,6 @@ _GRACE: Final = 5.0  # so that a check's own time-out, which can say more, comes
 _LOOKS: Final = (
     ("config", basics.check_config),
     ("daemon", basics.check_daemon),
-    ("clock", basics.check_clock),
     ("store", disk.check_disk),
     ("permissions", permissions.check_permissions),
     ("port", ports.check_serial_ports),
@@ -41,17 +40,25 @@ async def examine(
 ) -> list[Finding]:
     """`report` hears which checks are still under way."""
     clock.current.set(patient.clock())  # by which certificates are judged
-    checks = list(_checks(patient, options))
+    checks, limit = list(_checks(patient, options)), options.seconds + _GRACE
     results: dict[int, list[Finding]] = {}
 
     async def run(number: int, name: str, subject: str, check: Check) -> None:
-        results[number] = await _guarded(name, subject, check, options.seconds + _GRACE)
+        results[number] = await _guarded(name, subject, check, limit)
         report([each[1] or each[0] for n, each in enumerate(checks) if n not in results])
 
     async with trio.open_nursery() as nursery:
         for number, each in enumerate(checks):
             nursery.start_soon(run, number, *each)
-    return [finding for number in sorted(results) for finding in results[number]]
+    # Last, as a receiver that the test record has reached may only now have vouched for it.
+    of_clock = await _guarded("clock", "", partial(_in_thread, _check_clock_anew, patient), limit)
+    return [finding for number in sorted(results) for finding in results[number]] + of_clock
+
+
+def _check_clock_anew(patient: Patient) -> Iterable[Finding]:
+    if patient.config and patient.live and not patient.live.stamp.span.trusted:
+        ask_daemon(patient, patient.config)
+    return basics.check_clock(patient)
 
 
 async def _guarded(name: str, subject: str, check: Check, seconds: float) -> list[Finding]:

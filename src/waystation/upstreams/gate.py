@@ -14,6 +14,8 @@ from waystation.upstreams.budget import Rank
 from waystation.upstreams.rules import Rules
 
 PAGE_OVERHEAD: Final = 1000  # bytes
+ONLY_FOR_EVENTS: Final = "keeps the rest of its budget for events"
+USED_UP: Final = "has used up its budget"
 # Our clock can step and reserves shrink, so a verdict that rests on them is never held for longer.
 _LOOK_AGAIN: Final = 60.0
 _WORTH_SENDING: Final = 0.01  # of the smallest budget; less would go on headers
@@ -63,7 +65,7 @@ class Gate:
         if wait > 0:
             return Verdict(None, wait, "waits to connect again, as that uses up its budget")
         if self._account.budget.available(Rank.POSITIONS) < self.handshake and not is_urgent:
-            return Verdict(None, _LOOK_AGAIN, "keeps the rest of its budget for events")
+            return Verdict(None, _LOOK_AGAIN, ONLY_FOR_EVENTS)
         return verdict
 
     def verdict(self, promised: float) -> Verdict:
@@ -89,7 +91,7 @@ class Gate:
             available = budget.available(each) - promised
             if each <= rank and available >= (2 * PAGE_OVERHEAD if each == Rank.URGENT else worth):
                 return Verdict(each, holds_for, available=available - PAGE_OVERHEAD)
-        return Verdict(None, holds_for, "has used up its budget", is_by_schedule=True)
+        return Verdict(None, holds_for, USED_UP, is_by_schedule=True)
 
     def attempted(self, cost: int, began: float) -> None:
         """Connecting has cost this much. A few attempts in a row need not wait for it."""
