@@ -17,8 +17,12 @@ from waystation import times
 from waystation.cli import main
 from waystation.store import opening
 from waystation.store.listing import Listing, all_of
+from waystation.store.receiver import Contact
 from waystation.timekeeping.correcting import Curation
 from waystation.times import DAY, HOUR, MINUTE, format_time
+from waystation.upstreams.interface import Pulse
+from waystation.views.glance import Glance
+from waystation.views.status import receiver_status
 
 START = NOW - DAY
 # Its entity changes twice, and too briefly for a gap.
@@ -143,3 +147,18 @@ def test_status_fits_a_phone_and_begins_with_what_is_wrong(site):
     assert max(map(len, lines)) <= 40 and "\x1b" not in text
     wanted = "needs attention.*not running.*1 bad frame.*from <b>.*2 invalid.*2 pending.*kB used"
     assert re.search(wanted, text), text
+
+
+def test_a_receivers_status_names_a_few_gateways_and_counts_the_rest(receiver):
+    pulse = Pulse(NOW, "ntp", 1200, None, 0, 0, 2500, {"sources.lora": "down"})
+    contacts = {f"ridge-{n}": Contact(pulse, NOW - 2 * HOUR, connected=False) for n in range(6)}
+    with receiver.store.transaction():
+        receiver.store.save_contacts(contacts)
+        for name in contacts:
+            receiver.store.sender(name, "store")
+    status = receiver_status(receiver.config, receiver.store)
+    sections = Glance(receiver.config, status, NOW).sections()
+    first, second, *_, last = (line.text for line in sections["Receiver: needs attention"])
+    assert first == "Gateway ridge-0 is dark, last heard 2h ago."
+    assert (second, last) == ("Gateway ridge-0 says that sources.lora is down.", "And 2 more.")
+    assert sections["Gateways"][0].text.endswith("1,200 pending, 2.5 GB free")

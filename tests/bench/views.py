@@ -26,7 +26,7 @@ _RUNS = 3
 def create(kind, site, records, stack):
     """Its daemon, not yet started, and the settings of its store."""
     if kind == "one":
-        return site.gateway(site.upstream()), {"devices": 1}
+        return site.gateway(site.upstream()), {"devices": 1, "alone": records // 5}
     if kind == "many":
         daemon = site.gateway('[derive]\nrollups = ["1h"]\n' + site.upstream())
         return daemon, {"devices": 1000, "bad_frames": records // 10}

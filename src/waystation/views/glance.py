@@ -84,7 +84,8 @@ class Glance:
 
     def _faults_of(self, gateway: View) -> Iterator[str]:
         if gateway["as_of"] is None:
-            yield "has never connected"
+            at = gateway["collected_at"]  # by satellite, or from a file
+            yield f"has no link, and last sent data {self._ago(at)}" if at else "was never heard"
             return
         if gateway["liveness"] != "live":
             yield f"is dark, last heard {self._ago(gateway['as_of'])}"
@@ -128,8 +129,7 @@ class Glance:
         for name, gateway in sorted(heard, key=lambda each: -each[1]["backlog"]):
             text = f"{name}: {gateway['liveness']}, heard {self._ago(gateway['as_of'])}"
             text += f", {gateway['backlog']:,} pending"
-            if (free := gateway["disk_free_mb"]) is not None:
-                text += f", {size_in_words(free * 10**6)} free"
+            text += f", {size_in_words(gateway['disk_free_mb'] * 10**6)} free"
             lines.append(Line(text))
         return self._first_few(lines)
 
