@@ -1,5 +1,6 @@
 """The shipped unit, and drop-ins for what differs from one box to the next."""
 
+import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -22,12 +23,11 @@ def check(box: Box, role: Role) -> None:
 
 
 def write(box: Box, role: Role, paths: str, secrets: Collection[str]) -> None:
-    _write(box, role.unit_file, (SHIPPED / role.unit).read_text())
+    unit = (SHIPPED / role.unit).read_text()
+    _write(box, role.unit_file, unit)
     _write(box, role.drop_ins / _PATHS, paths)
     for name in secrets:
-        # With a stand-in, as a missing file would stop the service even once it is of no use.
-        text = f"[Service]\nLoadCredential={name}:{CONFIGS / name}\nSetCredential={name}:\\n\n"
-        _write(box, role.drop_ins / f"{_CREDENTIAL}{name}.conf", text)
+        _write(box, role.drop_ins / f"{_CREDENTIAL}{name}.conf", _credential_text(name, unit))
     if role == GATEWAY:
         _write(box, RULES, (SHIPPED / RULES.name).read_text())
 
@@ -55,6 +55,19 @@ def runs(box: Box, role: Role, program: Program) -> bool:
 
 def _write(box: Box, path: Path, text: str) -> None:
     box.write(path, f"{MARK}\n{text}".encode())
+
+
+def _credential_text(name: str, unit: str) -> str:
+    lines = [
+        "[Service]",
+        f"LoadCredential={name}:{CONFIGS / name}",
+        "# A stand-in, or a missing file would stop the service even once it is of no use.",
+        f"SetCredential={name}:\\n",
+        "# As root, since systemd 252 shows credentials to the main process alone.",
+        "ExecReload=",
+        *(f"ExecReload=+{each}" for each in re.findall("^ExecReload=(.*)", unit, re.MULTILINE)),
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def _heading(program: Program) -> str:
