@@ -243,6 +243,15 @@ def test_a_credential_stays_roots_alone(box):
     assert "both name hq.token" in box.refusal("--receiver")
 
 
+def test_a_linked_secret_is_left_alone_and_can_be_a_credential(box):
+    box.put(box.root, {CONFIG: HEAD + UPSTREAM, "etc/vault/key": TOKEN})
+    (box.root / "etc/vault/key").chmod(0o400)
+    (box.root / "etc/waystation/hq.token").symlink_to("../vault/key")
+    assert "could not read" in box.refusal()
+    box.run("install", "--credential", "hq.token")
+    assert box.access("etc/vault/key") == ("root", "root", "0o400")
+
+
 @pytest.mark.parametrize(
     ("files", "words"),
     [

@@ -55,21 +55,28 @@ def give_folders(box: Box, chosen: Chosen) -> None:
 
 
 def give_files(box: Box, role: Role, chosen: Chosen, credentials: Collection[str]) -> None:
-    for name in (each for each in chosen.files() if not each.is_absolute()):
+    for name in (each for each in chosen.files() if _is_inside(box, each)):
         origin = chosen.folder / name
         for parent in reversed(name.parents[:-1]):
             box.make_folder(CONFIGS / parent, stat.S_ISGID | 0o750, ROOT)
         mode = 0o750 if origin.stat().st_mode & stat.S_IXUSR else 0o640
         access = (0o600, ROOT) if str(name) in credentials else (mode, USER)
         _give(box, CONFIGS / name, origin.read_bytes(), *access)
-    _give(box, role.config, chosen.text.encode(), 0o640, USER)
+    if _is_inside(box, Path(role.config.name)):
+        _give(box, role.config, chosen.text.encode(), 0o640, USER)
+
+
+def _is_inside(box: Box, name: Path) -> bool:
+    """What a link leads to, as a certificate's may, is someone else's to own."""
+    folder = box.at(CONFIGS).resolve()
+    return not name.is_absolute() and (folder / name).resolve().is_relative_to(folder)
 
 
 def _give(box: Box, path: Path, content: bytes, mode: int, group: str) -> None:
-    if not box.at(path).exists():
-        box.write(path, content, mode, group)
-    elif not box.at(path).is_symlink():
+    if box.at(path).exists():
         box.hand_over(path, mode, ROOT, group)
+    else:
+        box.write(path, content, mode, group)
 
 
 def _check_file(box: Box, chosen: Chosen, name: Path, *, is_credential: bool) -> None:
@@ -80,7 +87,7 @@ def _check_file(box: Box, chosen: Chosen, name: Path, *, is_credential: bool) ->
     if place.exists() and place.read_bytes() != origin.read_bytes():
         fix = "Move it aside, or give the new one another name."
         raise UserError(f"{CONFIGS / name} differs from {origin}, and is never overwritten. {fix}")
-    if (name.is_absolute() or place.is_symlink()) and not is_credential:
+    if not (_is_inside(box, name) or is_credential):
         real = place.resolve()
         if is_hidden(real) or not box.service_can_read(real):
             raise UserError(f"The service could not read {real}. {move}")
