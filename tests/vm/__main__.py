@@ -144,6 +144,7 @@ class Day:
         self._insist_on_every_reading()
 
     def it_comes_back_whole_after_a_hard_reset(self):
+        self.radio.unplug()  # or it would talk to the machine as that boots
         before = self.acknowledged
         sender = threading.Thread(target=self._send_until_unanswered)
         sender.start()

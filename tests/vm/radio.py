@@ -38,12 +38,13 @@ class Radio:
     def __init__(self, address, pin):
         self.collar = FakeCollar(address, None, pin)
         self._loop = asyncio.new_event_loop()
-        self._transport = self._serving = None
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
     def plug_in(self, path):
-        """Afresh, as after a loss of power."""
         asyncio.run_coroutine_threadsafe(self._plug_in(path), self._loop).result(30)
+
+    def unplug(self):
+        asyncio.run_coroutine_threadsafe(self._unplug(), self._loop).result(30)
 
     async def notify(self, collar, uuid, frame):
         await self._device.notify_subscribers(self._out, frame)
@@ -53,13 +54,15 @@ class Radio:
             await connection.disconnect()
 
     async def _plug_in(self, path):
-        if self._transport:
-            self._transport.close()
-            self._serving.cancel()
         link, source = _Link(), StreamPacketSource()
         self._transport, _ = await self._loop.create_unix_connection(lambda: source, path)
         _Controller("box", source, StreamPacketSink(self._transport), link, "00:1B:DC:00:00:01")
         await self._start_collar(_Controller("collar", link=link))
+
+    async def _unplug(self):
+        await self._device.stop_advertising()
+        self._serving.cancel()
+        self._transport.close()
 
     async def _start_collar(self, controller):
         written, may = self.collar.written, Characteristic.Properties
