@@ -477,3 +477,12 @@ def test_an_alarm_ends_when_its_device_is_renamed_out_of_the_rule(start):
     gateway.take()
     gateway.derive(NOW + SECOND)
     assert (told(gateway), spans(gateway)) == (["raised", "withdrawn"], [(0, 0, SECOND)])
+
+
+def test_a_retired_device_has_its_alarm_withdrawn_and_raises_no_other(start):
+    gateway = start(HOT)
+    live(gateway, 0, 50)
+    start(HOT + PAGER + "[devices.probe]\nretired = 2026-01-01\n")
+    for at, t in enumerate([20, 50], 1):
+        live(gateway, at * SECOND, t)
+    assert told(gateway) == ["raised", "withdrawn"]

@@ -85,6 +85,16 @@ def test_a_faulty_assignment_is_refused(gateway, assignments, fault):
         gateway.restart(f"[devices.probe]\nassignments = [{assignments}]")
 
 
+def test_assigning_a_herd_at_once_takes_few_walks_over_the_store(gateway):
+    herd = [f"cow-{number}" for number in range(250)]
+    gateway.take(*(message({"ts": NOW, "a": 1}, name) for name in herd))
+    gateway.restart("".join(f'[devices.{n}]\nassignments = [{{ entity = "{n}" }}]\n' for n in herd))
+    gateway.take()
+    assert gateway.store.corrections.remaining() <= 100 * len(herd)
+    gateway.correct()
+    assert [each["entity"] for each in gateway.records()] == herd
+
+
 def test_a_curation_carries_validity_attribution_and_state_along_and_can_be_undone(
     gateway, receiver
 ):

@@ -140,7 +140,7 @@ def test_days_of_buffer_follow_from_the_measured_rate(gateway):
     assert rate(NOW + 30 * DAY) is None
     left = [buffer_left(64 * 10**6 + days * 10**6, 10**6) for days in (3, 30, 300)]
     assert [each.verdict for each in left] == ["fail", "warn", "ok"]
-    assert "lasts 30d, at 1.0 MB a day" in left[1].message
+    assert "lasts 30d, at 1 MB a day" in left[1].message
 
 
 def test_permissions_are_judged_for_the_daemons_user(site, monkeypatch):

@@ -107,7 +107,7 @@ def test_garbage_on_every_listener_stops_no_source(site):
     [
         (["directp", "--device", "collar-7"], "Did you mean directip?"),
         (["directip", "--device", "collar"], "Did you mean collar-7?"),
-        (["directip", "--device", "collar-7", "--interval", "soon"], "like 2s"),
+        (["directip", "--device", "collar-7", "--interval", "soon"], "like 30s"),
         (["directip", "--device", "collar-7"], "Connection refused"),
     ],
 )

@@ -8,6 +8,7 @@ import shlex
 import signal
 import subprocess
 import tomllib
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -29,14 +30,8 @@ from waystation.watching.survey import Survey
 EUI = "dev_eui:0011223344556677"
 FIX = collar.short_fix(NOW // 1000 - 60, -23.5, 31.5)
 HOSTILE = "-x\"; $(touch pwned) <b>=1+1'"
-PASTED = """
-waystation init --trial
-waystation receive &
-waystation run &
-waystation scan --simulate
-waystation devices add opencollar-0001 --profile opencollar --dev-eui 00000000feed0001
-waystation records -c receiver.toml
-"""
+README = (Path(__file__).parents[1] / "README.md").read_text()
+PASTED = re.search(r"```sh(\nwaystation init.*?)```", README, re.S)[1]
 
 
 def invoke(*arguments, **options):
@@ -50,6 +45,7 @@ def here(tmp_path, monkeypatch):
 
 
 def test_six_pasted_commands_take_a_collar_from_unknown_to_confirmed(here):
+    assert len(PASTED.strip().splitlines()) <= 6
     script = f"trap 'kill $(jobs -p); wait' EXIT\nset -e{PASTED}"
     path = f"{COMMAND.parent}:{os.environ['PATH']}"
     done = subprocess.run(

@@ -47,14 +47,14 @@ token_file = "secret"
 [upstreams.hook]
 type = "http"
 url = "https://hook.invalid/"
-secret_file = "secret"
+token_file = "secret"
 [upstreams.series]
 type = "influxdb"
 url = "https://series.invalid"
 database = "wild"
 [upstreams.park]
 type = "protect"
-url = "https://park.invalid/in"
+url = "https://park.invalid/api/v1/ingest/http/5d0c7e1a-3f4b-4c8e-9a26-7b1f0e9d2c44"
 token_file = "secret"
 [upstreams.sky]
 type = "iridium"

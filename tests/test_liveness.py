@@ -5,6 +5,7 @@ import threading
 from contextlib import contextmanager
 
 import pytest
+import trio
 
 from tests.support import rigs
 from tests.support.broker import Mosquitto
@@ -15,7 +16,10 @@ from tests.support.mqtt_wire import publish_all
 from tests.support.processes import serial_source, source, wait_until
 from tests.support.serial_device import SerialDevice
 from waystation import times
+from waystation.clock import Clock
+from waystation.liveness.monitor import Monitor
 from waystation.liveness.states import Ear, Watch
+from waystation.supervisor import Health
 from waystation.times import HOUR
 
 PROBE = '[devices.probe]\nheartbeat = "1s"\n'
@@ -178,3 +182,18 @@ def test_a_device_that_reports_less_often_than_it_beats_stays_live():
             watch.note_data(now, oldest_age=1)
         states.append(watch.state(now, Ear(0))[0])
     assert set(states[60:]) == {"live"} and "quiet" in states
+
+
+async def test_a_device_that_is_added_later_has_its_whole_time_to_beat(gateway, autojump_clock):
+    (ear := Health("sources.sensors")).up("listening")
+    monitor = Monitor(gateway.config, Clock(trust_system=True), {"sensors": ear})
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(monitor.run, Health("heartbeat"))
+        await trio.sleep(3600)
+        gateway.restart(PROBE)
+        monitor.configure(gateway.config)
+        for state in ("unknown", "dark"):
+            await trio.sleep(2)
+            assert monitor.sightings()["probe"].liveness == state
+            await trio.sleep(60)
+        nursery.cancel_scope.cancel()

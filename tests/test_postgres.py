@@ -100,7 +100,7 @@ def test_every_command_prints_what_it_does_on_sqlite(
         commands += [["trace", key] for key in keys]
         results = [CliRunner().invoke(main, [*words, "-c", config.config]) for words in commands]
         assert [result.output for result in results if result.exit_code or not result.output] == []
-        differs = r'"store_bytes":[1-9]\d+|^Reloaded.*'
+        differs = r'"store_bytes":[1-9]\d+|^\{"reloaded".*'
         outputs.append([re.sub(differs, "", each.output) for each in results])
     assert outputs[0] == outputs[1]
 

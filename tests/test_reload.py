@@ -14,8 +14,9 @@ from tests.bench.publisher import Publisher
 from tests.support import rigs
 from tests.support.broker import free_port
 from tests.support.mqtt_wire import publish_packet
-from tests.support.processes import source, wait_until, waystation
-from waystation import control
+from tests.support.processes import serial_source, source, wait_until, waystation
+from tests.support.serial_device import SerialDevice
+from waystation import control, times
 from waystation.config.files import ConfigFile
 from waystation.config.gateway import load
 from waystation.crew import Changes, compare
@@ -169,6 +170,53 @@ def test_a_receiver_moves_its_listener_and_gains_an_api_but_keeps_its_store(site
     receiver.config.write_text(text.replace("received.db", "other.db"))
     receiver.process.send_signal(signal.SIGHUP)
     receiver.wait_for_log("not reloaded: receiver.database: cannot change")
+
+
+def test_a_receiver_keeps_its_port_if_the_new_one_is_taken(site, broker):
+    receiver = site.receiver().start()
+    receiver.config.write_text(
+        receiver.config.read_text().replace(str(site.port), str(broker.port))
+    )
+    assert "already in use" in waystation("reload", "-c", receiver.config).stderr
+    site.gateway(site.upstream()).start("connected to")
+
+
+def test_a_renamed_serial_device_keeps_the_lines_that_were_on_their_way(site):
+    def configure(name):
+        return site.gateway(serial_source("mast.tty", name) + f"[devices.{name}]\n")
+
+    with SerialDevice(site.folder / "mast.tty") as device:
+        gateway = configure("old").start("mast: reading")
+        device.write(b'{"n": 0}\n')
+        wait_until(gateway.records)
+        for number in range(1, 4):  # commits are spaced, so most of these wait in memory
+            device.write(b'{"n": %d}\n' % number)
+            time.sleep(0.02)
+        configure("new")
+        ask_reload(gateway)
+        gateway.stop()
+    assert list(gateway.devices()) == ["new"]
+
+
+def test_a_notice_in_flight_outlives_a_change_of_devices(site):
+    rules = """
+        [alarms.hot]
+        type = "threshold"
+        metric = "t"
+        above = 40
+        [notify.slow]
+        type = "command"
+        command = ["sh", "-c", "echo $$ >> ran; until [ -e go ]; do sleep 0.05; done; touch done"]
+    """
+    gateway = site.gateway(rules + PROBE).start("derive.alarms")
+    (log := site.folder / "probe.jsonl").write_text(json.dumps({"ts": times.now(), "t": 50}))
+    gateway.ask("import", log, "--device", "probe")
+    wait_until((site.folder / "ran").exists)
+    site.gateway(f"{rules}{PROBE}[devices.other]\n")
+    assert "derive" in reload(gateway)[1]
+    (site.folder / "go").touch()
+    wait_until((site.folder / "done").exists)
+    assert len((site.folder / "ran").read_text().split()) == 1
 
 
 STUCK_STORE = """

@@ -47,6 +47,10 @@ class AskLiveness(Struct, tag=True):
     pass
 
 
+class AskNearby(Struct, tag=True):
+    """Answered by source, with what `Surveying.nearby` gives."""
+
+
 class Vouch(Struct, tag=True):
     at: int
 
@@ -107,6 +111,7 @@ class Redecode(Struct, tag=True):
 Request: TypeAlias = (
     AskStatus
     | AskLiveness
+    | AskNearby
     | Reload
     | Import
     | Redecode

@@ -28,7 +28,7 @@ from waystation.store.gateway import GatewayStore
 from waystation.store.worker import Worker
 from waystation.supervisor import Health, Roster, supervise
 from waystation.timekeeping.corrector import Corrector
-from waystation.transport import Following, Source
+from waystation.transport import Following, Source, Surveying
 from waystation.transports.heartbeat.formats import among_data
 from waystation.upstreams.account import Account
 from waystation.upstreams.forwarder import Forwarder
@@ -116,20 +116,23 @@ class Gateway:
             changes = compare(self._in_force, new.signatures)
             due = [*changes.started, *changes.changed]
             await self._stop([*changes.changed, *changes.stopped])
+            with trio.move_on_after(_STOP_TIMEOUT):  # a full disk must not hold it up
+                await self._intake.flush()  # what was heard under the old names is filed by them
             self._config, self._corrector.rules = new, new.time_rules
             self._sweeper.rules, self._sweeper.upstreams = new.retention, _traits(new)
             for name, fresh in new.understudies.items():
                 if isinstance(source := new.sources[name], Following):
                     source.follow(fresh)
             new.understudies.clear()
-            if "derive" in due:
-                self._derivation.configure(new.plan)
             if "intake" in due:
                 await self._intake.configure(new)
             await self._start(due)
-            log.info("reloaded: %s", changes)
             if "intake" in due:
-                await self._intake.review_inbox()
+                with suppress(LinkError):  # the next commit registers them
+                    await self._intake.register_devices()
+            if "derive" in due:  # whose rules go by the new names
+                self._derivation.configure(new.plan)
+            log.info("reloaded: %s", changes)
             return changes
 
     def _accounts(self) -> list[Account]:
@@ -150,12 +153,11 @@ class Gateway:
 
     def _start_core(self) -> None:
         crew, intake = self._crew, self._intake
-        crew.assist("inbox", self._review_inbox)
         crew.assist("heartbeat", partial(self._monitor.keep_saving, intake))
         crew.start("heartbeat", self._monitor.run)
         crew.start("clock", intake.keeper.run)
         crew.start("corrections", self._corrector.run)
-        crew.assist("derivation", self._derivation.run)
+        crew.assist("derivation", self._derive)
         crew.assist("summaries", self._filler.run)
         crew.start("control", partial(control.serve, self._config.store_path, self._answer))
 
@@ -203,9 +205,9 @@ class Gateway:
                 await self._forwarders[name].account.save(is_last=True)
             del self._forwarders[name]
 
-    async def _review_inbox(self, health: Health) -> None:
-        await self._intake.review_inbox()
-        await trio.sleep_forever()
+    async def _derive(self, health: Health) -> None:
+        await self._intake.register_devices()
+        await self._derivation.run(health)
 
     async def _pulse(self, account: Account) -> Pulse:
         store, outbox, progress = self._store, account.outbox, account.progress
@@ -242,6 +244,11 @@ class Gateway:
                 )
             case control.AskLiveness():
                 return self._monitor.sightings()
+            case control.AskNearby():
+                sources = self._config.sources.items()
+                return {
+                    name: each.nearby() for name, each in sources if isinstance(each, Surveying)
+                }
             case control.Reload():
                 request.insist_on(self._config.path)
                 return await self.reload()

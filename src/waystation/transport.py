@@ -52,6 +52,12 @@ class Arrival(Struct, gc=False):
     clock: DeviceClock | None = None  # set by the intake: what heartbeats have shown
 
 
+class Glimpse(Struct):
+    latest: Arrival
+    count: int
+    age: int  # of the latest
+
+
 class Receipt(Protocol):
     @property
     def is_committed(self) -> bool: ...
@@ -161,6 +167,14 @@ class Following(Protocol):
 
     def follow(self, fresh: Any) -> None:
         """Take over what one of its kind, built from the new config, knows of them."""
+
+
+@runtime_checkable
+class Surveying(Protocol):
+    """A source that hears more than it submits, such as strangers and repeats."""
+
+    def nearby(self) -> list[Glimpse]:
+        """Whom it has heard, for as long as someone has kept asking."""
 
 
 @runtime_checkable

@@ -103,7 +103,9 @@ class Session:
         if reason.value == _UNSUPPORTED_VERSION:
             raise OldBrokerError("the broker does not know this version of MQTT")
         if reason.value in _BAD_CREDENTIALS:
-            raise RefusedError(f"the broker refused us ({reason}): check username and password")
+            raise RefusedError(
+                f"the broker refused us ({reason}): check username and password", "credentials"
+            )
         if reason.is_failure:
             raise LinkError(f"the broker refused us ({reason})")
         self.resumed = flags.session_present

@@ -1,15 +1,15 @@
-import re
 from pathlib import Path
 from typing import BinaryIO
 
 import click
 
-from waystation import control, times
+from waystation import control
 from waystation.cli.common import config_option, json_option, load_gateway
 from waystation.cli.output import Progress, print_fields, print_json
 from waystation.cli.resending import choose_upstream
+from waystation.cli.targets import new_target
 from waystation.config.gateway import GatewayConfig
-from waystation.errors import UserError, describe
+from waystation.errors import UserError
 from waystation.exporting import Choice, ending_at, export
 from waystation.spans import Spans
 from waystation.store import opening
@@ -50,13 +50,8 @@ def export_command(
         if after is not None:
             earlier = Spans.run(0, _end_of(after, store))
             choice.left_out = choice.left_out.covering([(n, earlier) for n in choice.left_out.done])
-        try:
-            target = target / _file_name(heading) if target.is_dir() else target
-            if target.exists():
-                raise UserError(f"{target} exists. Name a new file, or a folder.")
+        with new_target(target, config.id, ".wsb") as target:
             count = export(store, heading, choice, target, shown.left)
-        except OSError as error:
-            raise UserError(f"Cannot write {target}: {describe(error)}.") from None
     summary = {"file": str(target), "records": count, "bytes": target.stat().st_size}
     if as_json:
         print_json([summary])
@@ -70,12 +65,6 @@ def _lacking(config: GatewayConfig, store: Store, upstream: str) -> Choice:
         raise UserError(f"{name} is not a receiver, so what it has says nothing of one.")
     progress = (live and live.progress.get(name)) or saved_progress(store, name)
     return Choice(name, config.rules_of(name, TRAITS), progress)
-
-
-def _file_name(heading: Heading) -> str:
-    """One that a FAT stick takes."""
-    moment = re.sub(r"[-:]|\.\d+", "", str(times.format_time(heading.made_at)))
-    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', heading.gateway)}-{moment}.wsb"
 
 
 def _end_of(file: BinaryIO, store: Store) -> int:

@@ -3,17 +3,13 @@ from pathlib import Path
 import click
 from msgspec.structs import asdict
 
-from waystation import control, times
+from waystation import control
 from waystation.cli.common import config_option, json_option, load_config
 from waystation.cli.output import cell, print_json
-from waystation.config.gateway import GatewayConfig
 from waystation.config.receiver import ReceiverConfig
 from waystation.crew import Changes
-from waystation.derive.service import settle
 from waystation.errors import UserError
-from waystation.receiver.loading import assign_all
-from waystation.store import opening
-from waystation.writing import open_writer
+from waystation.naming.applying import apply_to_store
 
 _NO_DAEMON = "No daemon runs on this store. It now has the config's devices and assignments."
 _SHARED = (
@@ -45,7 +41,7 @@ def reload_command(path: Path, as_json: bool) -> None:
             raise UserError(
                 f"There is nothing to reload: {config.store_path} does not exist. {fix}"
             )
-        _apply_to_store(config)
+        apply_to_store(config)
     said = f"Reloaded: {changes}." if changes else _SHARED if is_shared else _NO_DAEMON
     if as_json:
         print_json(
@@ -53,12 +49,3 @@ def reload_command(path: Path, as_json: bool) -> None:
         )
     else:
         click.echo(cell(said))
-
-
-def _apply_to_store(config: GatewayConfig | ReceiverConfig) -> None:
-    if isinstance(config, GatewayConfig):
-        with open_writer(config):
-            return
-    with opening.for_writing(config) as store:
-        assign_all(store, config)
-        settle(store, config.time_rules, config.plan, times.now())

@@ -10,10 +10,8 @@ from msgspec import Struct, field
 from waystation import identity, plugins
 from waystation.config.files import ConfigFile, read_name
 from waystation.config.policies import (
-    POLICY_KEYS,
     Policy,
     TimeRules,
-    apply_retirements,
     read_policy,
     read_time_rules,
 )
@@ -34,6 +32,15 @@ if TYPE_CHECKING:
 IMPORT_SOURCE: Final = "import"
 HEARTBEAT_SOURCE: Final = "liveness"
 DEFAULT_HEARTBEAT_PORT: Final = 222
+# A device's keys for which no source is restarted.
+_NOT_FOR_SOURCES: Final = (
+    "assignments",
+    "stale_after",
+    "report_interval",
+    "fix_interval",
+    "heartbeat",
+    "heartbeat_port",
+)
 
 
 class GatewayConfig(Struct):
@@ -132,7 +139,6 @@ def load(
                 table.finish(" It may need a profile or a source that is not set.")
     policies = {name: device.policy for name, device in config.devices.items()}
     config.plan = read_plan(file, policies, lambda d: policies.get(d.name) or Policy(), links)
-    apply_retirements(config.plan, policies)
     config.upstream_tables = dict(file.tables("upstreams"))
     for name, table in config.upstream_tables.items() if links else ():
         with file.section(table):
@@ -218,7 +224,7 @@ def _sign_source(
     """Once all sources are read, as each may name files in a device's table."""
     source, part = config.sources[name], f"sources.{name}"
     names = () if isinstance(source, Following) else consulted.names
-    devices = {each: config.devices[each].table.signature(POLICY_KEYS) for each in names}
+    devices = {each: config.devices[each].table.signature(_NOT_FOR_SOURCES) for each in names}
     config.signatures[part] = table.signature(), devices
     if running and running.signatures.get(part) == config.signatures[part]:
         config.sources[name], config.understudies[name] = running.sources[name], source

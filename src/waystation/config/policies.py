@@ -1,8 +1,6 @@
 """What gateway and receiver configs share: rules for time, and what is said of each device."""
 
-from collections.abc import Mapping
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Final
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -11,11 +9,6 @@ from waystation.config.files import read_name
 from waystation.config.table import Table
 from waystation.identity import Selection
 from waystation.times import DAY, EARLIEST, HOUR, LATEST, MINUTE, SECOND, format_time
-
-if TYPE_CHECKING:
-    from waystation.derive.plan import Plan
-
-POLICY_KEYS: Final = ("assignments", "stale_after", "report_interval", "fix_interval")
 
 
 class TimeRules(Struct):
@@ -68,13 +61,6 @@ def read_policy(table: Table) -> Policy:
         policy.assignments = [replace(each, end=min(each.end, retired)) for each in begun]
         policy.retired = retired
     return policy
-
-
-def apply_retirements(plan: "Plan", policies: Mapping[Any, Policy]) -> None:
-    if plan.alarms is not None:
-        from waystation.derive.alarms.retiring import spare_retired
-
-        spare_retired(plan.alarms, policies, plan.policy)
 
 
 def _start(assignment: Assignment) -> int:

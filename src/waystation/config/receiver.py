@@ -16,7 +16,6 @@ from waystation.config.network import Endpoint
 from waystation.config.policies import (
     Policy,
     TimeRules,
-    apply_retirements,
     read_policy,
     read_selection,
     read_time_rules,
@@ -105,7 +104,6 @@ def load(file: ConfigFile, *, links: bool) -> ReceiverConfig:
             site, name = read_name(table, "site"), read_name(table, "name") or name
             config.policies[site, name] = read_policy(table)
     config.plan = read_plan(file, config.policies, config.policy, links)
-    apply_retirements(config.plan, config.policies)
     with file.section():
         file.root.finish()
     file.raise_faults()

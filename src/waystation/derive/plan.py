@@ -78,7 +78,7 @@ def read_plan(
     if any([*file.tables("alarms"), *file.tables("notify")]):
         from waystation.derive import alarms
 
-        plan.alarms = alarms.read(file, links=links)
+        plan.alarms = alarms.read(file, policy, links=links)
     return plan
 
 

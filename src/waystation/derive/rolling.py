@@ -74,8 +74,8 @@ class Roller:
         known = stored if stored and not stored.flags & RETRACTED else None
         # Up to then, a repeat could no longer be told from a new reading.
         first = max(start, self._timeline.forgotten_through + 1)
-        if known is None and first > start:
-            return
+        if not known and (first > start or self._timeline.has_lost_readings(start, start + window)):
+            return  # it would pass for a whole one
         place = known.changed or known.id if known else 0
         parts = [(start, form_of(known, Rollup).metrics)] if known else []
         owner = (known.project, known.entity) if known else (None, None)

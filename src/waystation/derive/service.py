@@ -1,18 +1,19 @@
 """Deriving in a running daemon, and in a command that writes while none runs."""
 
 from collections.abc import Callable
-from typing import Final, NoReturn
+from typing import Final
 
 import trio
 
 from waystation.config.policies import TimeRules
+from waystation.crew import Crew, compare
 from waystation.derive.deriver import Deriver
 from waystation.derive.engine import Engine
 from waystation.derive.plan import Lane, Plan
 from waystation.store.base import Store
 from waystation.store.filling import fill_all
 from waystation.store.worker import Worker
-from waystation.supervisor import Actor, Health, Roster, supervise
+from waystation.supervisor import Actor, Health, Roster
 from waystation.timekeeping.jobs import take_step
 
 _RETRY: Final = 15.0
@@ -35,7 +36,7 @@ class Derivation:
         self._derivers = {
             lane: Deriver(engine, lane, worker, now, self.announce_commit) for lane in Lane
         }
-        self._running = trio.CancelScope()
+        self._replanned = trio.Event()
         self._next_commit = trio.Event()
 
     def look_for_work(self) -> None:
@@ -51,17 +52,24 @@ class Derivation:
 
     def configure(self, plan: Plan) -> None:
         self._plan = plan
-        self._running.cancel()
+        self._replanned.set()
 
-    async def run(self, health: Health) -> NoReturn:
-        while True:
-            with trio.CancelScope() as self._running:
-                plan = self._plan
+    async def run(self, health: Health) -> None:
+        in_force: dict[str, object] = {}
+        async with trio.open_nursery() as nursery:
+            crew = Crew(nursery, self._roster)
+            while True:
+                plan, self._replanned = self._plan, trio.Event()
+                actors, alarms = self._actors(plan), plan.alarms
+                wanted = dict.fromkeys(actors) | (alarms.channel_signatures if alarms else {})
+                changes, in_force = compare(in_force, wanted), {**wanted}
+                await crew.stop(*changes.changed, *changes.stopped)
                 await self._worker.run(self.engine.adopt, plan, self._now())
-                async with trio.open_nursery() as nursery:
-                    for name, actor in self._actors(plan).items():
-                        nursery.start_soon(self._supervise, name, actor)
-                    await trio.sleep_forever()
+                for name in (*changes.started, *changes.changed):
+                    crew.start(name, actors[name], _RETRY)
+                self.look_for_work()
+                self.announce_commit()
+                await self._replanned.wait()
 
     def _actors(self, plan: Plan) -> dict[str, Actor]:
         actors: dict[str, Actor] = {
@@ -72,12 +80,6 @@ class Derivation:
                 self._store, self._worker, self._now, lambda: self._next_commit, self._announce
             )
         return actors
-
-    async def _supervise(self, name: str, actor: Actor) -> None:
-        try:
-            await supervise(actor, self._roster[name], _RETRY)
-        finally:
-            del self._roster[name]
 
 
 def settle(

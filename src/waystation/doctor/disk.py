@@ -14,19 +14,13 @@ from waystation.retention.sweeping import NEARLY_FULL
 from waystation.store import opening, queries
 from waystation.store.gateway import GatewayStore
 from waystation.times import DAY, HOUR, format_duration
+from waystation.views.glance import size_in_words
 
 TOO_FEW_DAYS: Final = 7
 FEW_DAYS: Final = 90
 _MEASURED_OVER: Final = 7 * DAY
 _FEWEST_FRAMES: Final = 100
 _FREE_SOME: Final = "Free some space, fit a larger card, or have devices report less often."
-
-
-def format_size(size: float) -> str:
-    for unit, scale in ("GB", 10**9), ("MB", 10**6):
-        if size >= scale:
-            return f"{size / scale:,.1f} {unit}"
-    return f"{size / 1000:.0f} kB"
 
 
 def nearest_existing(path: Path) -> Path:
@@ -38,7 +32,7 @@ def check_disk(patient: Patient) -> Iterator[Finding]:
         return
     if not isinstance(config, GatewayConfig):
         with opening.for_reading(config) as received:
-            size = format_size(queries.size_in_bytes(received.connection))
+            size = size_in_words(queries.size_in_bytes(received.connection))
         yield Finding("ok", "store", "", f"{config.database or config.store_path} holds {size}")
         if config.database is None:
             yield _room(shutil.disk_usage(nearest_existing(config.store_path)).free)
@@ -57,7 +51,7 @@ def buffer_left(free: int, rate: float | None) -> Finding:
         return Finding("warn", "buffer", "", message, "Run doctor again later.")
     days = max(free - NEARLY_FULL, 0) / rate
     lasts = "over 10 years" if days > 3653 else format_duration(int(days * 24) * HOUR)
-    message = f"with no upstream reachable it lasts {lasts}, at {format_size(rate)} a day"
+    message = f"with no upstream reachable it lasts {lasts}, at {size_in_words(rate)} a day"
     verdict: Verdict = "fail" if days < TOO_FEW_DAYS else "warn" if days < FEW_DAYS else "ok"
     return Finding(verdict, "buffer", "", message, None if verdict == "ok" else _FREE_SOME)
 
@@ -90,5 +84,5 @@ def bytes_per_day(store: GatewayStore, now: Stamp) -> float | None:
 
 def _room(free: int) -> Finding:
     if free < NEARLY_FULL:
-        return Finding("fail", "disk", "", f"only {format_size(free)} is free", _FREE_SOME)
-    return Finding("ok", "disk", "", f"{format_size(free)} is free")
+        return Finding("fail", "disk", "", f"only {size_in_words(free)} is free", _FREE_SOME)
+    return Finding("ok", "disk", "", f"{size_in_words(free)} is free")

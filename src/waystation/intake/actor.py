@@ -138,8 +138,8 @@ class Intake:
     async def recall(self, source: str, key: str) -> Any:
         return await self._worker.run(self._pipeline.recall, source, key)
 
-    async def review_inbox(self) -> None:
-        """Register the config's devices. Their earlier frames follow in the background."""
+    async def register_devices(self) -> None:
+        """Have the store know the config's. Their earlier frames follow in the background."""
         self._has_new_names.set()
         await self._worker.run(self._pipeline.register)
         self.announce_commit()

@@ -225,8 +225,9 @@ class Monitor:
         interval = interval or self._default_intervals.get(
             (source or "").removesuffix(".heartbeats")
         )
-        is_watched = device.name not in self._retired
-        device.watch.interval = interval / SECOND if interval and is_watched else None
+        seconds = interval / SECOND if interval and device.name not in self._retired else None
+        if seconds != device.watch.interval:
+            device.watch.interval, device.watch.since = seconds, trio.current_time()
         self._devices[device.name] = device
         self.watched.update(dict.fromkeys(device.senders, device))
 

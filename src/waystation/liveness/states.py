@@ -28,6 +28,7 @@ class Ear(Struct):
 class Watch:
     def __init__(self, interval: float | None) -> None:
         self.interval = interval
+        self.since = -math.inf  # when it began to be watched at this interval
         self.beat_at = self._data_at = self._old_data_at = -math.inf
         self._gaps = deque[float](maxlen=_GAPS_REMEMBERED)
 
@@ -45,7 +46,7 @@ class Watch:
         if self.interval is None or ear.open_since is None:
             return "unknown", math.inf
         patience = _MISSED_INTERVALS * self.interval + _GRACE
-        dark_at = max(self.beat_at, ear.open_since) + patience
+        dark_at = max(self.beat_at, ear.open_since, self.since) + patience
         # Readings that are new to us and old to it show that it is back.
         if now < (until := self._old_data_at + patience):
             return "replaying", until

@@ -17,6 +17,7 @@ from waystation.receiver.services import Hub
 from waystation.store.queries import StoreError, StoreLostError
 from waystation.store.receiver import Contact, ReceiverStore
 from waystation.store.tokens import Grant
+from waystation.supervisor import Health
 from waystation.upstreams.interface import Pulse
 from waystation.wire.batches import BatchDecoder
 from waystation.wire.messages import Hello, ProtocolError
@@ -47,8 +48,8 @@ class Turn(Struct, eq=False):
 
 
 class Committer:
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, hub: Hub, health: Health) -> None:
+        self._hub, self._health = hub, health
         self._waiting: dict[Turn, None] = {}  # in order, and one for each connection at most
         self._wanted = trio.Event()
 
@@ -64,6 +65,7 @@ class Committer:
         self._add(Turn(session, None))
 
     async def run(self) -> None:
+        self._health.up("taking batches")
         while True:
             await self._wanted.wait()
             self._wanted = trio.Event()
@@ -76,6 +78,15 @@ class Committer:
             for turn in group:
                 turn.done.set()
             hub.after_load()
+            self._note_outcome(group)
+
+    def _note_outcome(self, group: list[Turn]) -> None:
+        """One gateway's bad batch is no fault of the store."""
+        errors = [turn.error for turn in group if turn.content is not None]
+        if errors and all(isinstance(error, StoreError) for error in errors):
+            self._health.failed(LinkError(str(errors[0])))
+        elif None in errors:
+            self._health.up("taking batches")
 
     def _add(self, turn: Turn) -> None:
         self._waiting[turn] = None

@@ -55,10 +55,7 @@ async def _serve(
     connection: queries.Connection,
     task_status: trio.TaskStatus[service.Daemon],
 ) -> None:
-    try:
-        listeners = await listening.bind(config.listen)
-    except LinkError as error:
-        raise UserError(f"{error}. Stop what uses it, or change receiver.listen.") from None
+    listeners = await _bind(config)
     worker, health = Worker(abandons=config.database is not None), Health("store")
     task_status.started(daemon := _Daemon(None if config.database else worker))
     while True:
@@ -70,6 +67,13 @@ async def _serve(
         else:
             daemon.receiver = Receiver(config, store, worker, listeners)
             await daemon.receiver.serve()
+
+
+async def _bind(config: ReceiverConfig) -> list[trio.SocketListener]:
+    try:
+        return await listening.bind(config.listen)
+    except LinkError as error:
+        raise UserError(f"{error}. Stop what uses it, or change receiver.listen.") from None
 
 
 class _Daemon:
@@ -121,7 +125,7 @@ class Receiver:
         )
         self._corrector = Corrector(store, worker, config.time_rules, self._follow_changes)
         self._hub = Hub(config, store, worker, self._look_for_work)
-        self._committer = Committer(self._hub)
+        self._committer = Committer(self._hub, self._health["intake"])
         self._connections = Connections(self._hub, self._committer)
         self._tokens_noted_in = store.generation
 
@@ -151,6 +155,9 @@ class Receiver:
                 fix = "Change it back, or restart."
                 raise ConfigError("receiver.database", "cannot change in a reload", fix)
             changes = compare(config.signatures, new.signatures)
+            if new.listen.port != config.listen.port:  # try it while the old one still serves
+                for listener in await _bind(new):
+                    await listener.aclose()
             if new.signatures != config.signatures:
                 await self._worker.run(_adopt, self._store, config, new)
             await self._crew.stop(*changes.changed, *changes.stopped)

@@ -1,7 +1,7 @@
 """Curations, assignments, and the jobs that apply them to what is already stored."""
 
 from functools import cached_property
-from typing import Literal
+from typing import Final, Literal
 
 import msgspec
 from msgspec import Struct
@@ -10,6 +10,8 @@ from waystation.config.policies import Assignment
 from waystation.store import queries
 from waystation.store.records import Records
 from waystation.timekeeping.correcting import Book, Curation
+
+_MOST_WALKS: Final = 100  # over one device's records, past which one over all of them is quicker
 
 
 class Job(Struct):
@@ -84,6 +86,10 @@ class Corrections:
             self._connection.execute(sql, row)
             self.book.assignments[device] = assignments
             self.add_job("correct", device)
+            jobs = "FROM jobs WHERE kind = 'correct'"
+            if self._connection.execute(f"SELECT count(*) {jobs}").get > _MOST_WALKS:
+                self._connection.execute(f"DELETE {jobs}")
+                self.add_job("correct", None)
 
     def add_job(self, kind: str, device: int | None, argument: int = 0) -> None:
         if head := self._records.head():

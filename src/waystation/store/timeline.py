@@ -64,6 +64,12 @@ class Timeline:
     def forgotten_through(self) -> int:
         return self._horizon_of(_FORGOTTEN)
 
+    def has_lost_readings(self, start: int, end: int) -> bool:
+        """At a gateway, and as far as their keys are kept."""
+        sql = f"""SELECT 1 FROM expired WHERE key_time >= ? AND key_time < ? AND device = ?
+            AND type <= {TYPE_NUMBERS["position"]} AND time_offset IS NOT NULL LIMIT 1"""
+        return bool(self._store.connection.execute(sql, (start, end, self._device)).get)
+
     def first_time(self) -> int:
         """Of its periodic readings, among them those that are deleted."""
         sql = "SELECT first FROM horizons WHERE device = ?"

@@ -10,7 +10,7 @@ from typing import Any, Final
 import trio
 
 from waystation.config.files import ConfigFile
-from waystation.config.policies import read_selection
+from waystation.config.policies import Policy, read_selection
 from waystation.config.table import ConfigError, Table, suggest
 from waystation.derive.alarms.channels import Channel
 from waystation.derive.alarms.history import close_orphans
@@ -45,12 +45,15 @@ class Alarms:
         channels: dict[str, Channel | None],
         origin: Origin,
         uptime: Uptime,
+        policy: Callable[[Device], Policy],
+        channel_signatures: dict[str, bytes],
     ) -> None:
         """A channel is None if the config was read without its links."""
         self.rules, self.channels, self.origin, self.uptime = rules, channels, origin, uptime
+        self.channel_signatures = channel_signatures
         self.signature = digest(sorted(rule.signature for rule in rules)) or 1
         self.folds: Callable[[Device], Sequence[Rule[Any]]] = lru_cache(_CACHED_DEVICES)(
-            lambda device: [rule for rule in rules if rule.covers(device)]
+            lambda device: [r for r in rules if r.covers(device) and policy(device).retired is None]
         )
 
     def notifiers(
@@ -75,14 +78,16 @@ class Alarms:
         }
 
 
-def read(file: ConfigFile, links: bool) -> Alarms | None:
+def read(file: ConfigFile, policy: Callable[[Device], Policy], links: bool) -> Alarms | None:
     channels: dict[str, Channel | None] = {}
+    signatures = {}
     for name, table in file.tables("notify"):
         channels[name] = None
         with file.section(table if links else None):
             kind = _read_type(table, _CHANNELS)
             if links:
                 channels[name] = import_module(f"{__name__}.channels.{kind}").build(table)
+                signatures[f"notify.{name}"] = table.signature()
     rules, uptime = [], Uptime()
     for name, table in file.tables("alarms"):
         with file.section(table):
@@ -90,7 +95,9 @@ def read(file: ConfigFile, links: bool) -> Alarms | None:
             ttl = table.duration("ttl", SECOND, 30 * DAY) or DEFAULT_TTL
             terms = Terms(name, read_selection(table), ttl, _read_notify(table, channels), uptime)
             rules.append(make(terms, table))
-    return Alarms(rules, channels, _read_origin(file), uptime) if rules or channels else None
+    if not (rules or channels):
+        return None
+    return Alarms(rules, channels, _read_origin(file), uptime, policy, signatures)
 
 
 def _read_type(table: Table, known: Collection[str]) -> str:

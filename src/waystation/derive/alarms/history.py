@@ -18,15 +18,14 @@ if TYPE_CHECKING:
 
 def close_orphans(store: Store, alarms: "Alarms | None", now: int) -> None:
     """Within a transaction, after a change of config: end what no rule will look at again."""
-    rules = {rule.fingerprint: rule for rule in (alarms.rules if alarms else ())}
-    signatures = {fingerprint: rule.signature for fingerprint, rule in rules.items()}
+    signatures = {rule.fingerprint: rule.signature for rule in (alarms.rules if alarms else ())}
     changed = Watches(store.connection).renew(signatures, store.records.head())
     announcements = Announcements(store.connection)
 
     def is_orphan(key: Key, alarm: Alarm) -> bool:
         start, device, _, fingerprint = key
-        rule = rules.get(fingerprint)
-        if rule is None or rule.type != alarm.type or not rule.covers(store.devices.get(device)):
+        watching = alarms.folds(store.devices.get(device)) if alarms else ()
+        if not any((rule.fingerprint, rule.type) == (fingerprint, alarm.type) for rule in watching):
             return True
         return fingerprint in changed and start <= Timeline(store, device).horizon
 
