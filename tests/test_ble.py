@@ -1,6 +1,8 @@
 """The running daemon and real bleak, against a simulated bluetoothd on a private bus."""
 
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -9,6 +11,8 @@ from tests.support.air import BTHOME, Air, bthome, run
 from tests.support.bus import private_bus
 from tests.support.inline import InlineGateway
 from tests.support.processes import wait_until, waystation
+from waystation.config.files import ConfigFile
+from waystation.config.gateway import load
 from waystation.errors import UserError
 from waystation.transports.ble import fake_bluez, uuids
 from waystation.transports.ble.fake_bluez import FakeBluez, Peripheral
@@ -322,3 +326,32 @@ def test_config_faults_say_what_to_do(tmp_path, settings, fault):
     with pytest.raises(UserError, match=fault) as error:
         InlineGateway(tmp_path, SOURCE + settings)
     assert "987654" not in str(error.value)
+
+
+def test_scan_follows_a_strangers_beacon_live_and_stores_it_once(site, air):
+    gateway = start(site, air, "")
+    shed, meter = Peripheral(SHED_ADDRESS, None), Peripheral("C0:00:00:00:02:01", "Meter")
+
+    def scanned(temperature):
+        with ThreadPoolExecutor() as pool:
+            scan = pool.submit(gateway.ask, "scan", "--for", "1s")
+            while not scan.done():
+                air.advertise(shed, {BTHOME: bthome(temperature=temperature)})
+                air.advertise(meter, {0x1234: b"junk"})
+                air.advertise(Peripheral("C0:00:00:00:02:02", None), {0x004C: b"\x10\x05"})
+                time.sleep(0.05)
+        return scan.result()[0]
+
+    scanned(2000)
+    beacon, named = wait_until(lambda: (rows := scanned(2100))[0]["count"] > 1 and rows)
+    assert beacon["sample"] == {"temperature": 21.0} and "--ble-address" in beacon["command"]
+    assert (named["advertised_name"], named["sample"]) == ("Meter", None)
+    assert gateway.status()["inbox"] == 1
+
+
+def test_a_retired_collar_is_not_visited(tmp_path):
+    path = tmp_path / "gateway.toml"
+    for line, is_visited in ("", True), ("retired = 2026-01-01", False):
+        path.write_text(f'[gateway]\nid = "a"\n{SOURCE}{COLLAR}{line}')
+        peer = load(ConfigFile(path), links=True).sources["radio"].peers["collar-7"]
+        assert bool(peer.visit) == is_visited

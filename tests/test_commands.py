@@ -173,3 +173,8 @@ def test_every_public_collar_frame_decodes_through_the_installed_command():
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(check, vectors.load("opencollar/frames.jsonl"))) == [True] * 89
+
+
+def test_a_folder_with_only_a_receivers_config_needs_no_option(site):
+    site.receiver()
+    assert "gateways" in waystation("status", cwd=site.folder).stdout

@@ -11,6 +11,7 @@ from waystation.supervisor import Health
 from waystation.transport import Arrival, Inlet
 from waystation.transports.asyncio_bridge import Mailbox
 from waystation.transports.ble.adverts import Advert
+from waystation.transports.ble.nearby import Nearby
 from waystation.transports.ble.settings import Peer
 from waystation.transports.ble.sieve import Neighbours, Sieve
 from waystation.transports.ble.visits import Visits
@@ -27,6 +28,7 @@ class Listener:
     """It outlives a scan, so a restarted bluetoothd makes no old packet new."""
 
     def __init__(self, peers: Sequence[Peer], neighbours: Neighbours | None) -> None:
+        self.nearby = Nearby()
         self._neighbours = neighbours
         self._by_address = {peer.address: Sieve(peer) for peer in peers if peer.address}
         self._by_name = {peer.ble_name: Sieve(peer) for peer in peers if not peer.address}
@@ -87,6 +89,8 @@ class Listener:
         for advert in batch:
             name = advert.name and advert.name.rstrip("\0 ")
             sieve = self._by_address.get(advert.address) or self._by_name.get(name)
+            if sieve or self._neighbours:
+                self.nearby.hear(advert, sieve.peer.sender if sieve else None, now)
             if sieve is None:
                 arrivals += self._neighbours.hear(advert, now) if self._neighbours else []
                 continue

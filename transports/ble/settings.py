@@ -100,7 +100,8 @@ def read_peer(device: DeviceInfo, default_profile: Profile, rates: Rates) -> Pee
         raise table.fault("download_log", fault, fix)
     address = sender and _address_of(sender)
     rates = read_rates(table, rates)
-    return Peer(device.name, address, device.ble_name, profile, rates, gatt or collar)
+    visit = (gatt or collar) if device.policy.retired is None else None
+    return Peer(device.name, address, device.ble_name, profile, rates, visit)
 
 
 def _address_of(sender: str) -> str:

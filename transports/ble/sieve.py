@@ -163,13 +163,19 @@ class Neighbours:
     def hear(self, advert: Advert, now: float) -> list[Arrival]:
         if now - self._let_in_at.get(advert.address, -math.inf) < NEIGHBOUR_INTERVAL:
             return []
-        for port, payload in advert.data.items():
-            start = _RECOGNISED.get(port)
-            if start is not None and payload.startswith(start) and self._allowance.spend(now):
-                since = now - NEIGHBOUR_INTERVAL
-                self._let_in_at = {who: at for who, at in self._let_in_at.items() if at > since}
-                self._let_in_at[advert.address] = now
-                link = {"rssi": advert.rssi} | ({"name": advert.name} if advert.name else {})
-                sender = sender_at(advert.address)
-                return [Arrival("ble", sender, payload, port=port, link=link, unvouched=True)]
-        return []
+        if not ((packet := recognised(advert)) and self._allowance.spend(now)):
+            return []
+        since = now - NEIGHBOUR_INTERVAL
+        self._let_in_at = {who: at for who, at in self._let_in_at.items() if at > since}
+        self._let_in_at[advert.address] = now
+        link = {"rssi": advert.rssi} | ({"name": advert.name} if advert.name else {})
+        sender, (port, payload) = sender_at(advert.address), packet
+        return [Arrival("ble", sender, payload, port=port, link=link, unvouched=True)]
+
+
+def recognised(advert: Advert) -> Packet | None:
+    """The first that a built-in profile reads."""
+    for port, payload in advert.data.items():
+        if (start := _RECOGNISED.get(port)) is not None and payload.startswith(start):
+            return port, payload
+    return None

@@ -11,7 +11,7 @@ from waystation.config.table import Table
 from waystation.errors import LinkError
 from waystation.supervisor import Health
 from waystation.times import HOUR, SECOND
-from waystation.transport import Inlet, SourceContext
+from waystation.transport import Glimpse, Inlet, SourceContext
 from waystation.transports import asyncio_bridge as bridge
 from waystation.transports.ble import settings
 from waystation.transports.ble.adverts import Advert
@@ -35,6 +35,9 @@ class BleSource(Struct):
     peers: dict[str, Peer]
     listener: Listener
     default_profile: str = DEFAULT_PROFILE
+
+    def nearby(self) -> list[Glimpse]:
+        return self.listener.nearby.look(trio.current_time())
 
     async def run(self, inlet: Inlet, health: Health) -> NoReturn:
         adverts = bridge.Mailbox[Advert](MAX_WAITING_ADVERTS)

@@ -1,9 +1,10 @@
 """The options that commands share, and reading their config."""
 
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 import click
 
@@ -15,11 +16,18 @@ from waystation.errors import UserError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_INSTALLED: Final = Path("/etc/waystation")
 
-def config_option(name: str = "gateway.toml") -> Callable[[F], F]:
+
+def config_option(name: str | None = None) -> Callable[[F], F]:
+    names = [name] if name else ["gateway.toml", "receiver.toml"]
+
     def default() -> Path:
-        installed = Path("/etc/waystation", name)
-        return installed if not Path(name).exists() and installed.exists() else Path(name)
+        """A box may have only a receiver. A folder that is closed to us is for sudo to open."""
+        places = [Path(folder, each) for folder in ("", _INSTALLED) for each in names]
+        found = (each for each in places if os.path.exists(each))  # noqa: PTH110, as it can raise
+        is_closed = _INSTALLED.is_dir() and not os.access(_INSTALLED, os.X_OK)
+        return next(found, _INSTALLED / names[0] if is_closed else places[0])
 
     return click.option(
         "-c",
@@ -28,7 +36,7 @@ def config_option(name: str = "gateway.toml") -> Callable[[F], F]:
         type=click.Path(path_type=Path, readable=False),
         metavar="FILE",
         default=default,
-        help=f"The config file. By default {name}, here or in /etc/waystation.",
+        help=f"The config file. By default {' or '.join(names)}, here or in /etc/waystation.",
     )
 
 

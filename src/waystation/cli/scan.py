@@ -16,6 +16,7 @@ from waystation.errors import UserError
 from waystation.liveness.monitor import Sighting
 from waystation.store import opening
 from waystation.times import SECOND, format_duration
+from waystation.transport import Glimpse
 from waystation.views.devices import present
 from waystation.views.records import View
 from waystation.watching import stranger
@@ -27,7 +28,6 @@ from waystation.watching.survey import MAX_SENDERS, Survey, beating
 _GRACE, _GRACE_IN_A_TRIAL = 2, 10
 _UNATTENDED_SPAN = 10 * SECOND
 _STANDING_IN = "No gateway was running, so this scan runs it. End the scan before you start one."
-_THINNED = "BLE counts are of kept frames. A stranger's is kept once an hour."
 
 
 @click.command("scan")
@@ -106,18 +106,21 @@ class _Scan:
 
     def update(self) -> None:
         self._survey.update()
-        self.views, self.troubles = self._survey.views(), ["No gateway is running."]
+        self.troubles, sightings = ["No gateway is running."], {}
         with control.connect(self._config.store_path) as client, suppress(UserError):
             if client is not None:
                 live = client.ask(control.AskStatus(), control.LiveStatus)
                 sightings = client.ask(control.AskLiveness(), dict[str, Sighting])
-                self.views += beating(sightings, self.views, self._since)
+                glimpses = client.ask(control.AskNearby(), dict[str, list[Glimpse]])
+                self._survey.take_glimpses(glimpses, live.stamp)
                 self._now = live.stamp.at
                 self.troubles = [
                     cell(f"{name} is {each.state}: {each.detail}")
                     for name, each in live.actors.items()
                     if name.startswith("sources.") and each.state in ("down", "crashed")
                 ]
+        self.views = self._survey.views()
+        self.views += beating(sightings, self.views, self._since)
         if self._survey.is_overfull:
             self.troubles.append(f"Only the latest {MAX_SENDERS} senders are shown.")
 
@@ -129,8 +132,7 @@ class _Scan:
 
     def lines(self) -> list[str]:
         lines = [line for view in self.views for line in self._block(view)]
-        notes = [_THINNED] if any(view["is_thinned"] for view in self.views) else []
-        return [*self.troubles, *(lines or ["Nothing has been heard yet."]), *notes]
+        return [*self.troubles, *(lines or ["Nothing has been heard yet."])]
 
     def _block(self, view: View) -> Iterator[str]:
         age = max(self._now - times.parse_moment(view["last_heard"]), SECOND)

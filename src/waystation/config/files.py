@@ -68,7 +68,8 @@ def _parse(path: Path) -> dict[str, object]:
             raise UserError(f"{path} is over {_MAX_BYTES >> 20} MiB, so it is not a config.")
         return tomllib.loads(text)
     except OSError as error:
-        fix = "Name the config file with -c FILE."
+        is_closed = isinstance(error, PermissionError)
+        fix = "Run this with sudo." if is_closed else "Name the config file with -c FILE."
         raise UserError(f"Cannot read {path}: {describe(error)}. {fix}") from None
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from None

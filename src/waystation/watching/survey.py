@@ -6,16 +6,20 @@ from heapq import nlargest
 from typing import Final
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from waystation import identity
+from waystation.clock import Stamp
 from waystation.config.gateway import GatewayConfig
 from waystation.liveness.monitor import Sighting
 from waystation.store.events import Event, Origin
 from waystation.store.gateway import GatewayStore
+from waystation.store.inbox import Letter
 from waystation.times import EARLIEST, format_time
+from waystation.transport import Glimpse
 from waystation.views.records import View
 from waystation.watching.place import MAX_EARLIER_FRAMES, Place
-from waystation.watching.reading import Reader, Sample
+from waystation.watching.reading import Reader, Sample, as_event
 
 MAX_SENDERS: Final = 1000
 _BLANK: Final = dict.fromkeys(
@@ -28,6 +32,7 @@ class _Row(Struct):
     latest: Event
     telling: Event  # the latest that is more than a note, such as a join
     count: int = 0
+    glimpsed: int = 0
     in_inbox_until: int = 0  # once it is named, those frames come again as events
     shown: tuple[Reader, Event, Sample] | None = None
 
@@ -51,6 +56,17 @@ class Survey:
             self.is_overfull = True
             kept = nlargest(MAX_SENDERS, self._rows, lambda key: self._rows[key].latest.stamp.at)
             self._rows = {origin: self._rows[origin] for origin in kept}
+
+    def take_glimpses(self, by_source: Mapping[str, list[Glimpse]], now: Stamp) -> None:
+        """What sources have heard and not stored. It is newer than what they have."""
+        for source, glimpses in by_source.items():
+            for each in glimpses:
+                stamp, arrival = replace(now, at=now.at - each.age), each.latest
+                event = as_event(Letter(source, 0, stamp, arrival))
+                row = self._count(Origin(source, arrival.path, arrival.sender), 0, event, event)
+                row.latest, row.glimpsed = event, each.count
+                if not arrival.note and arrival.payload != row.telling.arrival.payload:
+                    row.telling = event
 
     def views(self) -> list[View]:
         """Strangers come first, and otherwise the order stays put."""
@@ -100,8 +116,7 @@ class Survey:
                 "advertised_name": link.get("name"),
                 "rssi": link.get("rssi"),
                 "snr": link.get("snr"),
-                "count": row.count,
-                "is_thinned": origin.path == "ble",
+                "count": max(row.count, row.glimpsed),
                 "last_heard": format_time(row.latest.stamp.at),
                 "sample": sample.values,
                 "guessed_profile": sample.guess,
@@ -126,7 +141,7 @@ def beating(sightings: Mapping[str, Sighting], heard: list[View], since: int) ->
     shown = {view["device"] or (view["sender"] or "").partition(":")[2] for view in heard}
     return [
         {"path": "heartbeat", "device": name, "last_heard": format_time(each.heartbeat_at)}
-        | {"is_thinned": False, "remark": "only heartbeats", "command": None}
+        | {"remark": "only heartbeats", "command": None}
         | _BLANK
         for name, each in sightings.items()
         if name not in shown and each.heartbeat_at is not None and each.heartbeat_at >= since
