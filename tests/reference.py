@@ -10,9 +10,9 @@ from waystation.cli import main
 PAGE = Path(__file__).parents[1] / "docs/commands.md"
 HEAD = """# Commands
 
-`waystation COMMAND --help` adds examples. Commands that read a config take `-c FILE`, and otherwise
-[look for it](configuration.md). Those that print data show tables on a terminal, and JSON when piped
-or given `--json`.
+`waystation COMMAND --help` adds examples. Commands that read a config take `-c FILE`, and
+otherwise [look for it](configuration.md). Those that print data show tables on a terminal, and JSON
+when piped or given `--json`.
 """
 _COMMON = {"--config", "--json", "--help"}
 
