@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.inline import NOW, message
 from tests.support.processes import waystation
+from waystation.cli.targets import new_target
 from waystation.errors import UserError
 from waystation.store import backups, schema
 
@@ -110,3 +111,16 @@ def test_mistakes_are_named(site, gateway):
     assert "nothing to back up" in said(site.receiver().config, site.folder)
     shared = site.receiver(database="postgresql://waystation@127.0.0.1:1/field").config
     assert "pg_dump --format=custom" in said(shared, site.folder)
+
+
+def test_a_stick_that_is_not_mounted_is_not_written_to(site, monkeypatch):
+    monkeypatch.setattr("waystation.cli.targets.MOUNT_POINTS", [site.folder])
+    monkeypatch.setattr("pathlib.Path.is_mount", lambda _: False)
+    with pytest.raises(UserError, match="Nothing is mounted"), new_target(site.folder, "a", ".db"):
+        pass
+
+
+def test_a_files_name_may_hold_any_bytes(site, gateway):
+    target = site.folder / os.fsdecode(b"caf\xe9.db")
+    done = waystation("backup", "-c", gateway.config.path, target)
+    assert json.loads(done.stdout)["file"] == str(target)

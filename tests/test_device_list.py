@@ -37,6 +37,8 @@ def read(text, zone=None, order=None):
             "Device Name,PROFILE,DevEUI,IMEI ,Animal,Start date (UTC)",
         ),
         CLEAN.replace("\n", ',"two\nlines"\n').replace('from,"two\nlines"', "from,Notes"),
+        CLEAN.replace("\n", ',"two\na,b,c,d,e,f,g"\n').replace('m,"two\na,b,c,d,e,f,g"', "m,Notes"),
+        CLEAN.replace("from", "Deployment date"),
         CLEAN.replace("0011223344556677", '"=""0011223344556677"""').replace(",3000", ",'3000"),
         CLEAN.replace("a011223344556678", "A0-11-22-33-44-55-66-78").replace("001,", "001.0,"),
         CLEAN.replace("opencollar", "OpenCollar").replace("cayenne-lpp", "Cayenne LPP"),
@@ -66,6 +68,10 @@ def test_it_reads_like_the_clean_one(text):
         ("300000000000001", '"3,00E+14"', "rounded its imei"),
         ("0011223344556677", "11223344556677", "(collar-7): its dev_eui 11223344556677 has 14 of"),
         ("0011223344556677", "111223344556677.0", "dropped leading zeros"),
+        ("0011223344556677", "1122334455667780", "as if a spreadsheet had rounded it"),
+        ("tank", "#N/A", "a formula's error"),
+        ("rhino-15", "#REF!", "its entity is #REF!"),
+        ("rhino-15", '"rhino-15', "Line 3 has a quote that is never closed"),
         ("tank", "3E+14", "rounded its name"),
         ("2026-07-13", "01/07/2026", "'01/07/2026' is ambiguous; give --date-order"),
         ("2026-07-13", "2026-07-13 06:30", "give --zone"),
@@ -113,3 +119,36 @@ def test_importing_is_all_or_nothing_and_can_be_repeated(site):
     )
     retired = config.read_text()
     assert take(CLEAN).exit_code == 0 and config.read_text() == retired
+
+
+@pytest.mark.parametrize(
+    "deed",
+    [
+        "retire c --at 2026-07-20",
+        "retire c --at 2026-08-10",
+        "assign c --entity other --from 2026-07-20",
+    ],
+)
+@pytest.mark.parametrize("dates", ["2026-07-01,2026-08-01", "2026-07-01,", ","])
+def test_an_old_list_undoes_nothing_that_was_done_since(site, deed, dates):
+    config, file = site.gateway().config, site.folder / "list.csv"
+    file.write_text(f"name,entity,from,until\nc,a,{dates}\n" + "c,b,2026-08-01,2026-09-01\n")
+    assert invoke("devices", "import", "-c", config, file).exit_code == 0
+    assert invoke("devices", *deed.split(), "-c", config).exit_code == 0
+    before = config.read_text()
+    again = invoke("devices", "import", "-c", config, file)
+    assert again.exit_code == 0 and config.read_text() == before
+    assert "c left" in again.stderr or dates == "2026-07-01,"
+
+
+def test_a_list_that_differs_from_the_config_in_vain_says_so(site):
+    config, file = site.gateway().config, site.folder / "list.csv"
+
+    def take(row):
+        file.write_text(f"name,entity,from\n{row}\n")
+        return invoke("devices", "import", "-c", config, file).stderr
+
+    assert take("c,a,2026-07-01") == ""
+    assert "keeps the earlier start" in take("c,a,2026-07-05")
+    invoke("devices", "retire", "c", "-c", config, "--at", "2026-08-01")
+    assert "was retired at 2026-08-01" in take("c,b,2026-09-01")

@@ -22,11 +22,11 @@ from tests.support.inline import NOW, message
 from tests.support.processes import COMMAND, wait_until
 from tests.support.targets import KINDS, server_of
 from tests.support.targets.web import reply
-from waystation import proof, times
+from waystation import control, proof, times
 from waystation.cli.common import load_gateway
 from waystation.clock import ClockSpan, Stamp
 from waystation.derive.engine import Engine
-from waystation.intake.batches import Batch
+from waystation.intake.batches import Batch, Tally
 from waystation.retention.sweeping import Sweeper
 from waystation.store import opening
 from waystation.store.outbox import Outbox, stored_tests
@@ -111,7 +111,7 @@ def test_what_holds_it_back_is_named_and_a_long_wait_is_cut_short(site, targets)
         for name, reason in ("nightly", "waits for its next window"), ("mqtt", "stands by for hq"):
             finding = about(found, "upstream", f"upstreams.{name}")
             assert finding.verdict == "warn"
-            assert reason in finding.message and "accepts our credentials" in finding.message
+            assert reason in finding.message and "lets us connect" in finding.message
 
         hook.serve = lambda request: reply(422 if b'"test"' in request.body else 204)
         refused = about(findings(gateway.config), "upstream", HQ)
@@ -236,3 +236,33 @@ def test_with_no_network_a_name_fails_by_dns_and_an_address_as_unreachable(site)
     done = subprocess.run([*alone, COMMAND, "doctor", "-c", config], capture_output=True, env=quick)
     causes = {each["subject"]: each["cause"] for each in json.loads(done.stdout)["findings"]}
     assert (causes[HQ], causes["upstreams.far"]) == ("dns", "unreachable")
+
+
+def test_real_data_that_goes_nowhere_is_named_though_the_test_record_arrives(site):
+    with server_of("http")(site.folder) as hook:
+        hook.serve = lambda request: reply(422 if b"unwanted" in request.body else 204)
+        gateway = site.gateway(hook.settings()).start()
+
+        def take(*payloads):
+            with control.connect(site.folder / "ridge-1-data/waystation.db") as client:
+                client.ask(control.Import([*map(message, payloads)]), Tally)
+            gateway.wait_until_delivered()
+            return findings(gateway.config)
+
+        found = take({"ts": NOW, "unwanted": 1}, b"{broken")
+        assert about(found, "upstream", HQ).verdict == "ok"
+        assert about(found, "refusals", HQ).verdict == "fail"
+        assert "1 of its frames" in about(found, "frames", "devices.probe").message
+        assert about(take({"ts": NOW + 1, "a": 1}), "refusals", HQ).verdict == "warn"
+
+
+def test_an_edit_that_is_not_in_force_is_not_proven_by_the_old_settings(site):
+    with server_of("http")(site.folder) as hook:
+        gateway = site.gateway(hook.settings()).start()
+        sound = gateway.config.read_text()
+        gateway.config.write_text(sound.replace(str(hook.port), str(free_port())))
+        assert about(findings(gateway.config), "upstream", HQ).verdict == "fail"
+        gateway.config.write_text(sound.replace('"north"', '"south"'))
+        assert about(findings(gateway.config), "config").verdict == "fail"
+        gateway.config.write_text(f"# Only a comment\n{sound}")
+        assert all(each.verdict != "fail" for each in findings(gateway.config))

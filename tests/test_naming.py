@@ -186,3 +186,18 @@ async def test_a_retired_device_is_never_dark(gateway, nursery, autojump_clock):
     await trio.sleep(600)
     states = {name: each.liveness for name, each in monitor.sightings().items()}
     assert states == {"other": "dark", "probe": "unknown"}
+
+
+def test_a_comment_outlives_its_line_and_an_id_of_digits_is_text(site):
+    config = site.gateway("[devices.c]\nretired = 2026-07-01  # chewed\n").config
+    assert invoke("devices", "assign", "c", "--entity", "a", "-c", config).exit_code == 0
+    added = invoke("devices", "add", "c", "--set", "dev_eui=1122334455667788", "-c", config)
+    assert added.exit_code == 0 and "# chewed" in config.read_text()
+
+
+def test_naming_a_device_whose_frames_are_all_bad_says_so(gateway):
+    gateway.take(message(b"\xff\xff\xff", "dev_eui:a011223344556677", "lorawan"))
+    gateway.close()
+    arguments = "add", "tank", "--profile", "json", "--dev-eui", "a011223344556677"
+    added = invoke("devices", *arguments, "-c", gateway.config.path)
+    assert "tank: 1 of its frames are bad" in added.stderr

@@ -41,6 +41,7 @@ class LiveStatus(Struct):
     actors: dict[str, ActorStatus]
     progress: dict[str, Progress]
     stamp: Stamp
+    signatures: dict[str, bytes]  # of the config that is in force
 
 
 class AskLiveness(Struct, tag=True):

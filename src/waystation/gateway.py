@@ -63,7 +63,7 @@ class Gateway:
         self._worker = worker = Worker()
         self._health = Roster()
         self._ears: dict[str, Health] = {}  # by source
-        self._in_force: dict[str, object] = {}  # the signatures of the parts that have started
+        self._in_force: dict[str, bytes] = {}  # the signatures of the parts that have started
         self._reloading = trio.Lock()
 
         self._clock = store.clock(config.trust_system)
@@ -241,6 +241,7 @@ class Gateway:
                     {name: health.status for name, health in self._health.items()},
                     {name: each.progress for name, each in self._forwarders.items()},
                     self._clock.stamp(),
+                    self._in_force,
                 )
             case control.AskLiveness():
                 return self._monitor.sightings()
@@ -274,7 +275,8 @@ def _load_again(running: GatewayConfig) -> GatewayConfig:
     new = load(ConfigFile(running.path), links=True, running=running)
     for key, name in _FIXED_KEYS.items():
         if getattr(new, name) != getattr(running, name):
-            raise ConfigError(key, "cannot change in a reload", "Change it back, or restart.")
+            fix = "Change it back, or run: sudo systemctl restart waystation"
+            raise ConfigError(key, "cannot change in a reload", fix)
     return new
 
 

@@ -89,7 +89,9 @@ def check_gateway(store, chance):
     )
     bad = [(e.arrival.sender, e.remark.problem) for e in store.events.newest_first(True)]
     counts, latest = Counter(sender for sender, _ in bad), dict(reversed(bad))
-    assert problems.by_sender(store) == [(s, counts[s], latest[s]) for s in sorted(counts)]
+    assert problems.by_device(store) == [
+        (store.devices.find([s]), counts[s], latest[s]) for s in sorted(counts)
+    ]
     head, measured = store.records.head(), store.removal.standing().measured
     worst = store.lateness.with_stored(summaries.summarise(store))
     assert worst == store.lateness.by_device(measured, head)

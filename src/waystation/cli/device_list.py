@@ -63,7 +63,7 @@ def import_command(
             table = changes.describe(draft.devices.get(name, blank), entry.settings)
             for posting in sorted(entry.postings, key=lambda each: each.start or EARLIEST):
                 try:
-                    table = changes.enrol(table, posting, draft.now)
+                    table = draft.post(name, table, posting, is_listed=True)
                 except UserError as error:
                     raise UserError(f"Nothing was imported. {name}: {error}") from None
             draft.devices[name] = table

@@ -2,12 +2,13 @@
 
 import tomllib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import click
 
-from waystation import times
+from waystation import identity, times
 from waystation.cli import options
 from waystation.cli.common import config_option, json_option, site_option
 from waystation.cli.naming_report import report, wait_option
@@ -19,6 +20,8 @@ from waystation.naming.applying import Draft, change_devices
 from waystation.naming.changes import Posting
 from waystation.naming.editing import Settings
 from waystation.store import opening
+
+_IDS: Final = (*identity.HARDWARE, "topic_id", "ble_name")
 
 
 def _posting_options(default: str) -> Callable[[Any], Any]:
@@ -51,10 +54,10 @@ def _settings(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> 
         key, _equals, text = (part.strip() for part in pair.partition("="))
         if not (key and text):
             raise click.BadParameter("write it like pin_file=collar-7.pin")
-        try:
-            settings[key] = tomllib.loads(f"value = {text}")["value"]
-        except ValueError:
-            settings[key] = text
+        settings[key] = text
+        if not (key in _IDS and text.isalnum()):  # an id is text, though it be all digits
+            with suppress(ValueError):
+                settings[key] = tomllib.loads(f"value = {text}")["value"]
     return settings
 
 
@@ -101,7 +104,7 @@ def add_command(
             fix = f"Choose another name, or change it in {path} and run: waystation reload"
             raise UserError(f"{name!r} is already a device, with another {clashes[0]}. {fix}")
         if posting != Posting(None, None):
-            table = changes.enrol(table, _with_subject(posting), draft.now)
+            table = draft.post(name, table, _with_subject(posting), is_listed=True)
         draft.devices[name] = table
 
     report(change_devices(path, add), wait, as_json)
@@ -128,8 +131,9 @@ def assign_command(path: Path, name: str, site: str | None, as_json: bool, **giv
 
     def assign(draft: Draft) -> None:
         key, table = _find(draft, name, site)
-        now = _sure_time(draft, "--from") if posting.start is None else draft.now
-        draft.devices[key] = changes.assign(table, posting, now)
+        if posting.start is None:
+            _sure_time(draft, "--from")
+        draft.devices[key] = draft.post(name, table, posting, is_listed=False)
 
     report(change_devices(path, assign), 0, as_json)
 

@@ -30,6 +30,12 @@ def report(applied: Applied, wait: int, as_json: bool) -> None:
             sequel = follow(config, {*changed}, applied.head, wait / SECOND, show_progress)
         finally:
             show_progress("")
+    for note in applied.notes:
+        click.echo(cell(note), err=True)
+    bad = sequel.bad_frames if sequel else []
+    for device, count, problem in bad[:_TABLES_SHOWN]:
+        name = device.name if device else ""
+        click.echo(cell(f"{name}: {count} of its frames are bad. The latest: {problem}"), err=True)
     added = [name for name in changed if name not in applied.before]
     if as_json:
         view = {
@@ -37,6 +43,7 @@ def report(applied: Applied, wait: int, as_json: bool) -> None:
             "changed": [name for name in changed if name in applied.before],
             "reloaded": applied.reach == "daemon",
             "records": sequel.records if sequel and sequel.is_decoded else None,
+            "bad_frames": sum(each.total for each in bad),
             "confirmed_by": sequel.confirmed_by if sequel else [],
         }
         print_json([view])
@@ -55,7 +62,7 @@ def _reach(applied: Applied) -> str:
     config = applied.config
     kind = "gateway" if isinstance(config, GatewayConfig) else "receiver"
     if not applied.changed:
-        return "The config already says so."
+        return "Nothing has changed." if applied.notes else "The config already says so."
     if applied.reach == "daemon":
         return f"Saved, and the running {kind} has taken it up."
     if not isinstance(config, GatewayConfig) and config.database is not None:

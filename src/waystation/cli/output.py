@@ -1,5 +1,6 @@
 """Printing: JSON for programs, tables for people. Devices' text never steers the terminal."""
 
+import json
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +15,12 @@ _ROWS_AT_ONCE: Final = 200
 # Terminals obey these, yet JSON lets them through unescaped.
 _C1_CONTROLS: Final = re.compile(rb"\xc2([\x80-\x9f])")
 
-_encode = msgspec.json.Encoder().encode
+
+def _encode(view: object) -> bytes:
+    try:
+        return msgspec.json.encode(view)
+    except UnicodeEncodeError:  # a file's name can hold any bytes
+        return json.dumps(msgspec.to_builtins(view)).encode()
 
 
 def print_json(views: Iterable[object]) -> None:

@@ -15,7 +15,7 @@ from waystation.config.policies import (
     read_policy,
     read_time_rules,
 )
-from waystation.config.table import ConfigError, Table
+from waystation.config.table import ConfigError, Table, digest
 from waystation.config.web import read_web
 from waystation.derive.plan import DERIVE_TABLES, Plan, read_plan
 from waystation.model import Device
@@ -62,7 +62,7 @@ class GatewayConfig(Struct):
     upstreams: dict[str, tuple[Upstream, Rules]] = field(default_factory=dict)
     web: "Web | None" = None
     # By part, such as "sources.mast". A reload leaves a part alone while this stays the same.
-    signatures: dict[str, object] = field(default_factory=dict)
+    signatures: dict[str, bytes] = field(default_factory=dict)
     # The sources that were built anew, where `sources` has one that is running.
     understudies: dict[str, Source] = field(default_factory=dict)
 
@@ -151,6 +151,7 @@ def load(
     if links:
         sign = file.root.signature_of
         config.signatures |= {
+            "gateway": digest(config.id, config.site),
             "intake": sign("devices", "sources", "clock"),
             "derive": sign("devices", *DERIVE_TABLES),
             "retention": sign("retention"),
@@ -225,7 +226,7 @@ def _sign_source(
     source, part = config.sources[name], f"sources.{name}"
     names = () if isinstance(source, Following) else consulted.names
     devices = {each: config.devices[each].table.signature(_NOT_FOR_SOURCES) for each in names}
-    config.signatures[part] = table.signature(), devices
+    config.signatures[part] = digest(table.signature(), sorted(devices.items()))
     if running and running.signatures.get(part) == config.signatures[part]:
         config.sources[name], config.understudies[name] = running.sources[name], source
 
@@ -236,7 +237,7 @@ def _read_upstream(table: Table, name: str, config: GatewayConfig) -> None:
     upstream: Upstream = build(table, context)
     config.upstreams[name] = upstream, config.rules_of(name, upstream.traits)
     leant_on = {each: config.signatures.get(f"sources.{each}") for each in context.leans_on}
-    config.signatures[f"upstreams.{name}"] = table.signature(), leant_on
+    config.signatures[f"upstreams.{name}"] = digest(table.signature(), sorted(leant_on.items()))
 
 
 def _read_own_profile(table: Table) -> Profile | None:

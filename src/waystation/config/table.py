@@ -33,6 +33,10 @@ def suggest(word: str, known: Collection[str]) -> str:
     return f"Use one of: {', '.join(sorted(known)[:20])}." if known else "There is none yet."
 
 
+def digest(*parts: object) -> bytes:
+    return hashlib.blake2b(repr(parts).encode()).digest()
+
+
 class Table:
     """Remembers which keys were asked for, so that `finish` can refuse all others."""
 
@@ -47,7 +51,7 @@ class Table:
     def signature(self, without: Collection[str] = ()) -> bytes:
         """It changes with the settings, and with the files that were named as they were read."""
         data = sorted((key, repr(item)) for key, item in self._data.items() if key not in without)
-        return hashlib.blake2b(repr((data, sorted({*self._file_digests()}))).encode()).digest()
+        return digest(data, sorted({*self._file_digests()}))
 
     def fault(self, key: str, fault: str, fix: str) -> ConfigError:
         return ConfigError(self._full_name(key), fault, fix)
@@ -213,7 +217,7 @@ class Table:
         """Of the tables under these keys, once they are read."""
         names = {*map(self._full_name, keys)}
         found = {each.signature() for each in self._children if each._name in names}
-        return hashlib.blake2b(repr(([k in self for k in keys], sorted(found))).encode()).digest()
+        return digest([key in self for key in keys], sorted(found))
 
     def unread(self) -> list[str]:
         return [key for key in self._data if key not in self._known]

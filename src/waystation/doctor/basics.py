@@ -19,7 +19,11 @@ def check_config(patient: Patient) -> Iterator[Finding]:
         yield Finding("fail", "config", "", fault, "Mend it, and run: waystation check")
     if patient.faults:
         return
-    yield Finding("ok", "config", "", f"{patient.path} is valid")
+    if outdated := patient.outdated():
+        message = f"the gateway runs with older settings for: {', '.join(outdated)}"
+        yield Finding("fail", "config", "", message, "Run: waystation reload")
+    else:
+        yield Finding("ok", "config", "", f"{patient.path} is valid")
     if isinstance(config := patient.config, GatewayConfig):
         if not config.sources:
             fix = "Add a [sources.NAME] table."

@@ -39,8 +39,8 @@ class Trial:
     async def check(self, name: str) -> list[Finding]:
         subject, (upstream, _) = f"upstreams.{name}", self._config.upstreams[name]
         actor = self._patient.actor(subject)
-        if self._patient.live and actor is None:
-            message = "the running gateway does not have it"
+        if subject in self._patient.outdated():
+            message = "not tried, as the gateway does not run with these settings"
             return [Finding("fail", _CHECK, subject, message, "Run: waystation reload")]
         if not upstream.traits.takes_tests:
             if actor and actor.state in ("down", "crashed"):
@@ -119,7 +119,7 @@ class Trial:
             if is_closed and finding.cause in ("dns", "unreachable"):  # the modem may be off
                 finding = replace(finding, verdict="warn", message=f"outside its windows, {said}")
         else:
-            message = f"{upstream.address} accepts our credentials, but {unproven}"
+            message = f"{upstream.address} lets us connect, but {unproven}"
             finding = Finding("warn", _CHECK, subject, message, fix)
         return finding
 

@@ -13,6 +13,7 @@ from waystation.config import gateway, receiver
 from waystation.config.files import ConfigFile
 from waystation.config.gateway import GatewayConfig
 from waystation.config.receiver import ReceiverConfig
+from waystation.crew import compare
 from waystation.errors import UserError
 from waystation.store import opening
 from waystation.supervisor import ActorStatus
@@ -45,6 +46,13 @@ class Patient(Struct):
 
     def actor(self, name: str) -> ActorStatus | None:
         return self.live.actors.get(name) if self.live else None
+
+    def outdated(self) -> list[str]:
+        """The parts in which the running gateway differs from the config."""
+        if not (self.live and self.config):
+            return []
+        changes = compare(self.live.signatures, self.config.signatures)
+        return [*changes.started, *changes.changed, *changes.stopped]
 
     def parts(self) -> Iterator[tuple[str, Any]]:
         """Each source, upstream and service, by its name in the config."""

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from waystation import clock
 from waystation.config.gateway import GatewayConfig
-from waystation.doctor import basics, disk, permissions, ports, sources
+from waystation.doctor import basics, disk, leftovers, permissions, ports, sources
 from waystation.doctor.delivery import Trial
 from waystation.doctor.findings import Finding
 from waystation.doctor.patient import Patient, ask_daemon
@@ -26,6 +26,8 @@ _LOOKS: Final = (
     ("port", ports.check_serial_ports),
     ("port", ports.check_listeners),
     ("source", sources.check_sources),
+    ("frames", leftovers.check_frames),
+    ("refusals", leftovers.check_refusals),
 )
 
 

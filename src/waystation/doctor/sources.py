@@ -22,11 +22,12 @@ def check_sources(patient: Patient) -> Iterator[Finding]:
     with opening.for_reading(config) as store:
         heard = _last_frames(store)
         present = (patient.live.stamp if patient.live else patient.clock().stamp()).at
+    outdated = patient.outdated()
     for name in config.sources:
         subject, kind = f"sources.{name}", config.source_types[name]
         actor = patient.actor(subject)
-        if patient.live and actor is None:
-            message = "the running gateway does not have it"
+        if subject in outdated:
+            message = "not checked, as the gateway does not run with these settings"
             yield Finding("fail", "source", subject, message, "Run: waystation reload")
         elif actor and actor.state in ("down", "crashed"):
             yield link_fault("source", subject, f"{actor.state}: {actor.detail}", actor.cause)

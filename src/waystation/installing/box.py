@@ -117,9 +117,9 @@ class Box:
     def systemctl(self, *arguments: str) -> None:
         self.run("systemctl", *arguments, *([] if self.is_live else [f"--root={self.root}"]))
 
-    def says(self, question: str, unit: str) -> bool:
+    def succeeds(self, verb: str, unit: str) -> bool:
         try:
-            self.systemctl(question, "--quiet", unit)
+            self.systemctl(verb, "--quiet", unit)
         except UserError:
             return False
         return True

@@ -42,7 +42,7 @@ def install(box: Box, role: Role, chosen: Chosen, credentials: Collection[str]) 
     program.put_on_path(box)
     units.write(box, role, paths, credentials)
     is_changed = bool(box.changes)
-    if not box.says("is-enabled", role.unit) and box.note_change("enable", role.unit):
+    if not box.succeeds("is-enabled", role.unit) and box.note_change("enable", role.unit):
         box.systemctl("enable", role.unit)
     if box.is_live:
         _tell_the_system(box, role)
@@ -57,7 +57,7 @@ def uninstall(box: Box, role: Role) -> None:
     if box.is_ours(role.unit_file):
         if box.is_live and box.note_change("stop", role.unit):
             box.systemctl("stop", role.unit)
-        if box.says("is-enabled", role.unit) and box.note_change("disable", role.unit):
+        if box.succeeds("is-enabled", role.unit) and box.note_change("disable", role.unit):
             box.systemctl("disable", role.unit)
     units.remove(box, role)
     if box.is_ours(role.other.unit_file):
@@ -83,8 +83,8 @@ def _tell_the_system(box: Box, role: Role) -> None:
 
 
 def _start(box: Box, role: Role, *, restart: bool) -> None:
-    is_active = box.says("is-active", role.unit)
-    if is_active and not restart:
+    is_active = box.succeeds("is-active", role.unit)
+    if is_active and not restart and (box.dry_run or box.succeeds("reload", role.unit)):
         return
     began = time.time()
     if box.note_change("restart" if is_active else "start", role.unit):

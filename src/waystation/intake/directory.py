@@ -57,7 +57,6 @@ class Directory:
         if (source, sender) == (IMPORT_SOURCE, proof.SENDER):
             known.profile = proof.ProofProfile()
             return
-        kind, _, name = sender.partition(":")
         default_profile = self._config.default_profiles.get(source)
         if sender in self._configured:
             device, settings = self._configured[sender]
@@ -66,7 +65,7 @@ class Directory:
             fix = f"set profile in [devices.{device.name}]"
         elif adopted := self._store.devices.find([sender]) or self._adopt(sender):
             known.device, known.profile = adopted.id, default_profile
-            fix = f'add a [devices.NAME] table with a profile and {kind} = "{name}"'
+            fix = "name it with the command that `waystation scan` shows"
         else:
             fix = f"no more than {MAX_DEVICES} devices are adopted, so name it in the config"
         if source == HEARTBEAT_SOURCE:

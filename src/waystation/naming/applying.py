@@ -13,7 +13,8 @@ from waystation.config import gateway, receiver
 from waystation.config.files import ConfigFile
 from waystation.derive.service import settle
 from waystation.errors import UserError
-from waystation.naming import files
+from waystation.naming import changes, files
+from waystation.naming.changes import Posting
 from waystation.naming.editing import Settings, with_devices
 from waystation.naming.files import Config
 from waystation.receiver.loading import assign_all
@@ -35,6 +36,13 @@ class Draft(Struct):
     config: Config  # as it was
     devices: dict[str, Settings]
     now: int
+    notes: list[str] = []  # of what was asked for and is not done
+
+    def post(self, name: str, table: Settings, posting: Posting, *, is_listed: bool) -> Settings:
+        table = (changes.enrol if is_listed else changes.assign)(table, posting, self.now)
+        if (shortfall := changes.shortfall(table, posting, self.now)) is not None:
+            self.notes.append(f"{name} {shortfall}")
+        return table
 
 
 class Applied(Struct):
@@ -43,6 +51,7 @@ class Applied(Struct):
     before: dict[str, Settings]
     changed: dict[str, Settings]
     head: int  # of the store's change sequence, before
+    notes: list[str]
 
 
 def change_devices(path: Path, change: Callable[[Draft], None]) -> Applied:
@@ -57,12 +66,12 @@ def change_devices(path: Path, change: Callable[[Draft], None]) -> Applied:
         change(draft := Draft(config, dict(before), now - now % times.SECOND))
         changed = {name: each for name, each in draft.devices.items() if each != before.get(name)}
         if not changed:
-            return Applied(config, "file", before, changed, head)
+            return Applied(config, "file", before, changed, head, draft.notes)
         edited = text.removesuffix(body) + with_devices(body, data, draft.devices)
         try:
             config = files.write_config(path, edited)
             try:
-                return Applied(config, _put_in_force(config), before, changed, head)
+                return Applied(config, _put_in_force(config), before, changed, head, draft.notes)
             except UserError:
                 files.restore(path, text)
                 raise

@@ -3,13 +3,14 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from waystation import identity
 from waystation.config.spelling import toml_moment
 from waystation.config.table import Table
 from waystation.errors import UserError
 from waystation.naming.editing import Settings
-from waystation.times import EARLIEST, LATEST
+from waystation.times import EARLIEST, LATEST, format_time
 
 
 class Posting(Struct):
@@ -59,12 +60,35 @@ def assign(table: Settings, posting: Posting, now: int) -> Settings:
 
 
 def enrol(table: Settings, posting: Posting, now: int) -> Settings:
-    """Like `assign`, but a first assignment with no start covers all that the device has read."""
-    if posting.start is None and not table.get("assignments"):
-        posting = Posting(posting.project, posting.entity, EARLIEST, posting.end)
-    elif posting.start is None and _is_known(table, posting):
-        return table
-    return assign(table, posting, now)
+    """Like `assign`, for a list that may be out of date: it never undoes a retirement or a move.
+
+    A first assignment with no start covers all that the device has read.
+    """
+    items, retired = _assignments(table), _moment(table, "retired")
+    if known := _known(items, posting):
+        later = [_start(each) for each in items if _start(each) > _start(known)]
+        if posting.end is not None and posting.end > _start(known):
+            end = min(filter(None, [posting.end, retired, *later]))
+            if _start(known) < end != _end(known):
+                known["until"] = toml_moment(end)
+        return _with_assignments(table, items)
+    start = posting.start if posting.start is not None else now if items else EARLIEST
+    if retired is not None and start >= retired:
+        fix = "To bring it back, use: waystation devices assign"
+        raise UserError(f"It was retired at {format_time(retired)}. {fix}")
+    table = assign(table, replace(posting, start=start), now)
+    return table if retired is None else retire(table, retired)
+
+
+def shortfall(table: Settings, posting: Posting, now: int) -> str | None:
+    """What of the posting the table does not say, once that has been enrolled or assigned."""
+    items, subject = _assignments(table), posting.entity or posting.project
+    if (known := _known(items, posting)) is None:
+        return f"keeps the earlier start of its time with {subject}. Change that in the config"
+    if _end(known) < (posting.end or (now if posting.start is None else 0)):
+        left = f"left {subject} at {format_time(_end(known))}, which stands"
+        return f"{left}. To change that, use: waystation devices assign"
+    return None
 
 
 def retire(table: Settings, at: int) -> Settings:
@@ -79,14 +103,16 @@ def _with_assignments(table: Settings, items: list[Settings]) -> Settings:
     return table if items == _assignments(table) else table | {"assignments": items}
 
 
-def _is_known(table: Settings, posting: Posting) -> bool:
-    """So that a list can be imported again after a device has moved on or been retired."""
-    return any(
-        each.get("entity") == posting.entity
+def _known(items: list[Settings], posting: Posting) -> Settings | None:
+    """The latest assignment that the posting is about."""
+    alike = (
+        each
+        for each in items
+        if each.get("entity") == posting.entity
         and posting.project in (None, each.get("project"))
-        and posting.end in (None, _end(each))
-        for each in _assignments(table)
+        and posting.start in (None, _start(each))
     )
+    return max(alike, key=_start, default=None)
 
 
 def _is_same(key: str, value: Any, table: Settings) -> bool:

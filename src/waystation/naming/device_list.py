@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from datetime import UTC, tzinfo
 from difflib import get_close_matches
+from functools import partial
 from itertools import islice
 from typing import Final
 
@@ -35,8 +36,8 @@ _SPELLINGS: Final = {
     "heartbeat": "",
     "project": "projectname",
     "entity": "animal animalid subject",
-    "from": "start startdate fromdate datefrom since deployed",
-    "until": "end enddate untildate to todate dateto",
+    "from": "start startdate fromdate datefrom since deployed deploymentdate datedeployed",
+    "until": "end enddate untildate to todate dateto removed removaldate dateremoved",
 }
 _KEYS: Final = {
     spelling: key
@@ -46,6 +47,9 @@ _KEYS: Final = {
 _OF_A_POSTING: Final = ("project", "entity", "from", "until")
 _SUMS: Final = ("total", "totals", "grand_total", "sum")
 _ROUNDED: Final = re.compile(r"\d(?:[.,]\d+)?e\+\d+", re.IGNORECASE)
+# A spreadsheet keeps 15 digits of a number.
+_CUT_SHORT: Final = re.compile(r"[1-9]\d{14}0(?:[.,]00?)?")
+_FORMULA_ERROR: Final = re.compile(r"#(?:N/A|NV|[A-Z/0]+[!?]|#+)|Err:\d{3}")
 _KEPT_AS_TEXT: Final = re.compile(r"""(?:'|="|0x)?(.*?)(?:"|[.,]00?)?""", re.I | re.DOTALL)
 _DAY_ALONE: Final = re.compile(rf"({DATE})(?:[t ]0?0:00(?::00)?)?", re.IGNORECASE)
 _AS_TEXT: Final = "Format the column as text, enter the ids again, and save."
@@ -93,22 +97,18 @@ def read_list(text: str, zone: tzinfo | None, date_order: str | None) -> DeviceL
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    line = 1
+    lines = [*io.StringIO(text, newline="")]
+    read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    reader, line = read(lines), 1
     try:
         for row in reader:
+            if reader.line_num > line:  # a stray quote would swallow the rows below it
+                next(read(lines[line - 1 : reader.line_num], strict=True))
             if any(cells := [cell.strip().strip("\ufeff\x1a\u200b") for cell in row]):
-                # It would swallow the rows below it, even in a column that is ignored.
-                if any(cell.count(separator) >= len(cells) - 1 > 0 for cell in _long(cells)):
-                    raise csv.Error
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error:
         raise UserError(f"Line {line} has a quote that is never closed. Remove it.") from None
-
-
-def _long(cells: list[str]) -> Iterator[str]:
-    return (line for cell in cells for line in cell.splitlines()[1:])
 
 
 def _find_header(text: str) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
@@ -158,6 +158,8 @@ class _RowReader:
         for key, cell in row.items():
             if _ROUNDED.fullmatch(cell):
                 raise UserError(f"a spreadsheet has rounded its {key} to {cell}. {_AS_TEXT}")
+            if _FORMULA_ERROR.fullmatch(cell):
+                raise UserError(f"its {key} is {cell}, a formula's error. Mend or empty that cell.")
             if key != "name" and key not in _OF_A_POSTING:
                 value = _read_setting(key, cell)
                 if entry.settings.setdefault(key, value) != value:
@@ -195,6 +197,9 @@ def _read_setting(key: str, cell: str) -> str:
         return name_of(cell).replace("_", "-")
     if key not in identity.HARDWARE:
         return cell
+    if _CUT_SHORT.fullmatch(cell):
+        fix = "If the id is right, write it with dashes."
+        raise UserError(f"its {key} {cell} ends in 0, as if a spreadsheet had rounded it. {fix}")
     match = _KEPT_AS_TEXT.fullmatch(cell)
     text, example = match[1] if match else cell, identity.HARDWARE[key][1]
     if sender := identity.hardware_id(key, text):

@@ -8,7 +8,7 @@ from typing import Any, Final, TypeAlias
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import AoT
+from tomlkit.items import AoT, Table
 
 from waystation.config.spelling import spell, spell_table
 from waystation.errors import UserError
@@ -68,7 +68,10 @@ def _devices_of(document: tomlkit.TOMLDocument) -> Any:
 
 def _update(table: Any, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
     for key in old.keys() - new.keys():
+        comment = _comment_on(table, key) if isinstance(table, Table) else ""
         del table[key]
+        if comment:
+            table.add(tomlkit.comment(comment.lstrip("# ")))
     for key, value in new.items():
         if (before := old.get(key)) == value:
             continue
@@ -78,6 +81,10 @@ def _update(table: Any, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
             _update_list(table[key], before, value)
         else:
             table[key] = _item(value)
+
+
+def _comment_on(table: Any, key: str) -> str:
+    return str(table.item(key).trivia.comment)
 
 
 def _update_list(items: Any, old: list[Settings], new: list[Settings]) -> None:

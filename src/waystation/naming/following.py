@@ -9,10 +9,11 @@ from msgspec import Struct, field
 from waystation import control
 from waystation.config.gateway import GatewayConfig
 from waystation.model import INVALID
-from waystation.store import opening, queries
+from waystation.store import opening, problems, queries
 from waystation.store.gateway import GatewayStore
 from waystation.store.naming import Naming
 from waystation.store.outbox import Outbox
+from waystation.store.problems import BadFrames
 from waystation.store.progress import ORDINARY, URGENT, Progress
 from waystation.store.records import LIVENESS
 
@@ -22,6 +23,7 @@ _POLL: Final = 0.1
 class Sequel(Struct):
     is_decoded: bool = False
     records: int = 0  # of these devices, and new
+    bad_frames: list[BadFrames] = field(default_factory=list)
     confirmed_by: list[str] = field(default_factory=list)
 
 
@@ -36,6 +38,8 @@ def follow(
             if not sequel.is_decoded and Naming(store).is_settled:
                 sequel.is_decoded, last = True, store.records.head()
                 sequel.records = _count(store, names, head, last)
+                bad = problems.by_device(store)
+                sequel.bad_frames = [e for e in bad if e.device and e.device.name in names]
             if sequel.records and live:
                 sequel.confirmed_by = [
                     name

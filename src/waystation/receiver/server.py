@@ -152,7 +152,7 @@ class Receiver:
             config = self._config
             new = await trio.to_thread.run_sync(lambda: load(ConfigFile(config.path), links=True))
             if (new.store_path, new.database) != (config.store_path, config.database):
-                fix = "Change it back, or restart."
+                fix = "Change it back, or run: sudo systemctl restart waystation-receiver"
                 raise ConfigError("receiver.database", "cannot change in a reload", fix)
             changes = compare(config.signatures, new.signatures)
             if new.listen.port != config.listen.port:  # try it while the old one still serves

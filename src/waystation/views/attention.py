@@ -45,13 +45,13 @@ class _Advisor:
     def about_the_gateways(self) -> Iterator[View]:
         config, store = self._config, self._store
         if isinstance(store, GatewayStore) and isinstance(config, GatewayConfig):
-            if not store.clock(config.trust_system).stamp().span.trusted:
-                detail = "Nothing has vouched for this gateway's clock since it booted."
-                yield _item(
-                    "gateway_clock", None, 1, detail, self._command("clock", "--set", "now")
+            if not (stamp := store.clock(config.trust_system).stamp()).span.trusted:
+                detail = (
+                    f"This gateway's clock reads {format_time(stamp.at)}, and nothing vouches for "
+                    "that. Give it the true time with --set."
                 )
-            for sender, count, problem in problems.by_sender(store):
-                device = store.devices.find([sender]) if sender else None
+                yield _item("gateway_clock", None, 1, detail, self._command("clock"))
+            for device, count, problem in problems.by_device(store):
                 detail = f"The latest: {problem}. Mend the device's profile, then decode again."
                 command = self._command("events", "--problems")
                 if device:

@@ -62,7 +62,8 @@ class Glance:
         if status["retention"]["short_of_space"]:
             yield Line("The store is short of space.", self._command("doctor"))
         if not status["clock_trusted"]:
-            yield Line("Nothing vouches for its clock.", self._command("clock", "--set", "now"))
+            text = "Nothing vouches for its clock. Give it the true time with --set."
+            yield Line(text, self._command("clock"))
         for name, upstream in status["upstreams"].items():
             if count := upstream["set_aside"]:
                 text = f"Upstream {name} refused {_count(count, 'record')}."
