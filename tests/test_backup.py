@@ -8,7 +8,7 @@ import apsw
 import pytest
 
 from tests.support.inline import NOW, message
-from tests.support.processes import waystation
+from tests.support.processes import Site, waystation
 from waystation.cli.targets import new_target
 from waystation.errors import UserError
 from waystation.store import backups, schema
@@ -124,3 +124,24 @@ def test_a_files_name_may_hold_any_bytes(site, gateway):
     target = site.folder / os.fsdecode(b"caf\xe9.db")
     done = waystation("backup", "-c", gateway.config.path, target)
     assert json.loads(done.stdout)["file"] == str(target)
+
+
+def test_a_cloned_card_that_runs_beside_its_original_loses_nothing(site):
+    receiver, original = (
+        site.receiver().start(),
+        site.gateway("[devices.probe]\n" + site.upstream()),
+    )
+    feed(original, range(50))
+    original.start().wait_until_delivered()
+    original.stop()
+    (elsewhere := site.folder / "clone").mkdir()
+    shutil.copytree(site.folder / "ridge-1-data", elsewhere / "ridge-1-data")
+    with Site(elsewhere) as other:
+        clone = other.gateway("[devices.probe]\n" + other.upstream(url=receiver.url))
+        twins = original.start(), clone.start()
+        for start in range(50, 250, 25):
+            feed(twins[start % 2], range(start, start + 25))
+        found = receiver.wait_for_records(250)
+        assert sorted(each["values"]["n"] for each in found) == list(range(250))
+        for gateway in twins:
+            gateway.wait_until_delivered()

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 from itertools import islice
 
 import pytest
@@ -23,6 +24,7 @@ from waystation.retention import sweeping
 from waystation.retention.ageing import AgeClock, Mark, needless
 from waystation.retention.rules import read_retention
 from waystation.spans import Spans
+from waystation.store import space
 from waystation.store.outbox import Outbox, Refusal, saved_progress
 from waystation.store.progress import Replay
 from waystation.store.timeline import Timeline
@@ -315,14 +317,15 @@ def test_short_of_space_the_oldest_delivered_data_goes_first(gateway, limit, mon
     if limit == "size":
         gateway.restart(AGES + 'max_size = "500kB"\n')
     else:
-        disk = sweeping.shutil.disk_usage(gateway.config.data_dir)
+        disk = shutil.disk_usage(gateway.config.data_dir)
 
         def usage(_):
             used = sum(gateway.store.removal.bytes_used_and_free())
             return disk._replace(free=1_000_000 - used)
 
-        monkeypatch.setattr(sweeping, "NEARLY_FULL", 500_000)
-        monkeypatch.setattr(sweeping.shutil, "disk_usage", usage)
+        monkeypatch.setattr(space, "_STEP", 1)
+        monkeypatch.setattr(space, "_MARGINS", {space.Pressure.SHORT: (500_000, 1)})
+        monkeypatch.setattr(shutil, "disk_usage", usage)
     for _ in range(20):
         gateway.now += HOUR
         gateway.hear(*(each | {"note": "x" * 400} for each in readings(100, gateway.now, SECOND)))

@@ -74,6 +74,12 @@ class SendAgain(Struct, tag=True):
     times: tuple[int, int] | None
 
 
+class Rebuild(Struct, tag=True):
+    """Never answered, as the gateway starts afresh."""
+
+    cause: str
+
+
 class SaveTokens(Struct, tag=True):
     tokens: dict[str, Grant]  # by digest
 
@@ -120,6 +126,7 @@ Request: TypeAlias = (
     | Curate
     | Undo
     | SendAgain
+    | Rebuild
     | SaveTokens
     | LoadBundled
 )

@@ -19,8 +19,19 @@ def new_file(target: Path) -> Iterator[BinaryIO]:
             Path(file.name).replace(target)
         finally:
             Path(file.name).unlink(missing_ok=True)
-    folder = os.open(target.parent, os.O_RDONLY)
+    sync(target.parent)
+
+
+def sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        os.fsync(descriptor)
     finally:
-        os.close(folder)
+        os.close(descriptor)
+
+
+def give_to_folders_owner(path: Path) -> None:
+    """A command that is run with sudo must not lock the service out."""
+    if os.geteuid() == 0:
+        folder = path.parent.stat()
+        os.chown(path, folder.st_uid, folder.st_gid, follow_symlinks=False)

@@ -1,15 +1,14 @@
-"""`waystation run`: wires the actors together."""
+"""Wires a gateway's actors together."""
 
 import logging
-import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Final
 
 import trio
 
-from waystation import clock, control, curating, service
+from waystation import clock, control, curating
 from waystation.config.files import ConfigFile
 from waystation.config.gateway import HEARTBEAT_SOURCE, IMPORT_SOURCE, GatewayConfig, load
 from waystation.config.table import ConfigError
@@ -17,22 +16,26 @@ from waystation.crew import LOCAL_RETRY, UPSTREAM_RETRY, Changes, Crew, compare
 from waystation.derive.service import Derivation
 from waystation.errors import LinkError, UserError
 from waystation.intake.actor import Intake
+from waystation.intake.admission import Admission
+from waystation.intake.batches import Batch
 from waystation.intake.pipeline import Pipeline
 from waystation.intake.sorting import Sorter
 from waystation.liveness.monitor import Monitor
 from waystation.retention.actor import Retention
 from waystation.retention.sweeping import Sweeper
-from waystation.store import database, problems, schema
+from waystation.salvage.actor import finish_salvage
 from waystation.store.filling import Filler
 from waystation.store.gateway import GatewayStore
 from waystation.store.worker import Worker
-from waystation.supervisor import Health, Roster, supervise
+from waystation.supervisor import Actor, Health, Roster, supervise
 from waystation.timekeeping.corrector import Corrector
 from waystation.transport import Following, Source, Surveying
 from waystation.transports.heartbeat.formats import among_data
 from waystation.upstreams.account import Account
 from waystation.upstreams.forwarder import Forwarder
-from waystation.upstreams.interface import Pulse, Sender, Traits
+from waystation.upstreams.interface import Pulse, Sender
+from waystation.upstreams.pulsing import take_pulse
+from waystation.upstreams.rules import Rules
 
 log = logging.getLogger(__name__)
 
@@ -45,22 +48,16 @@ _FIXED_KEYS: Final = {
 }
 
 
-def run(config: GatewayConfig) -> None:
-    with database.writer(config.store_path, schema.GATEWAY) as connection:
-        service.run(partial(_serve, config, GatewayStore(connection)), connection)
-
-
-async def _serve(
-    config: GatewayConfig, store: GatewayStore, task_status: trio.TaskStatus[service.Daemon]
-) -> None:
-    await Gateway(config, store).serve(task_status)
-
-
 class Gateway:
-    def __init__(self, config: GatewayConfig, store: GatewayStore) -> None:
-        self._config = config
-        self._store = store
-        self._worker = worker = Worker()
+    def __init__(
+        self, config: GatewayConfig, store: GatewayStore, rebuild: Callable[[str], None]
+    ) -> None:
+        """`rebuild` is told why the store must be, and ends this gateway."""
+        self.config = config
+        self._store, self._rebuild = store, rebuild
+        self._worker = worker = Worker(on_damage=self._note_damage)
+        self._is_damaged = False
+        self._is_whole = trio.Event()
         self._health = Roster()
         self._ears: dict[str, Health] = {}  # by source
         self._in_force: dict[str, bytes] = {}  # the signatures of the parts that have started
@@ -71,8 +68,11 @@ class Gateway:
         self._monitor = monitor = Monitor(config, self._clock, self._ears)
         monitor.restore(store.memory(HEARTBEAT_SOURCE).items())
         sorter = Sorter(config, among_data, monitor.watched)
-        pipeline = Pipeline(store, config, sorter)
-        self._intake = intake = Intake(pipeline, worker, self._clock, monitor, sorter)
+        pipeline, admission = (
+            Pipeline(store, config, sorter),
+            Admission(store, worker, config.radios),
+        )
+        self._intake = intake = Intake(pipeline, worker, self._clock, monitor, sorter, admission)
         self._corrector = Corrector(store, worker, config.time_rules, intake.announce_commit)
         self._derivation = Derivation(
             store, worker, config.plan, self._now, intake.announce_commit, self._health
@@ -81,13 +81,16 @@ class Gateway:
         intake.after_commit = self._look_for_work
 
         self._forwarders: dict[str, Forwarder] = {}
-        self._sweeper = Sweeper(store, self._derivation.engine, config.retention, _traits(config))
+        self._sweeper = Sweeper(
+            store, self._derivation.engine, config.retention, _rules(config), config.radios
+        )
         self._retention = Retention(
             self._sweeper, worker, self._clock, self._accounts, self._derivation.announce_commit
         )
+        admission.on_pressure = self._retention.feel
 
-    async def serve(self, task_status: trio.TaskStatus[service.Daemon]) -> None:
-        log.info("gateway %s keeps its store in %s", self._config.id, self._config.data_dir)
+    async def serve(self, unstored: Sequence[Batch], task_status: trio.TaskStatus[None]) -> None:
+        log.info("gateway %s keeps its store in %s", self.config.id, self.config.data_dir)
         # The intake outlives the sources, to commit what they hand over as they stop.
         intake_scope = trio.CancelScope(shield=True)
         async with trio.open_nursery() as outer:
@@ -95,31 +98,39 @@ class Gateway:
             try:
                 async with trio.open_nursery() as nursery:
                     self._crew = Crew(nursery, self._health)
-                    await self._start(self._config.signatures)
+                    for batch in unstored:
+                        await self._intake.enqueue(batch, hurry=False)
+                    await self._start(self.config.signatures)
                     self._start_core()
-                    task_status.started(self)
+                    task_status.started()
             finally:
                 with trio.move_on_after(_STOP_TIMEOUT, shield=True), suppress(LinkError):
                     self._monitor.stop_listening()
-                    await self._monitor.save(self._intake)
-                    await self._intake.finish()
+                    if not self._is_damaged:  # or the next gateway stores what is left
+                        await self._monitor.save(self._intake)
+                        await self._intake.finish()
                     for account in self._accounts():
                         await account.save(is_last=True)
                 intake_scope.cancel()
+
+    def unstored(self) -> list[Batch]:
+        """Once it has ended."""
+        return self._intake.unstored()
 
     async def prove_progress(self) -> None:
         await self._intake.prove_progress()
 
     async def reload(self) -> Changes:
         async with self._reloading:
-            new = await trio.to_thread.run_sync(_load_again, self._config)
+            new = await trio.to_thread.run_sync(_load_again, self.config)
             changes = compare(self._in_force, new.signatures)
             due = [*changes.started, *changes.changed]
             await self._stop([*changes.changed, *changes.stopped])
             with trio.move_on_after(_STOP_TIMEOUT):  # a full disk must not hold it up
                 await self._intake.flush()  # what was heard under the old names is filed by them
-            self._config, self._corrector.rules = new, new.time_rules
-            self._sweeper.rules, self._sweeper.upstreams = new.retention, _traits(new)
+            self.config, self._corrector.rules = new, new.time_rules
+            self._sweeper.rules, self._sweeper.upstreams = new.retention, _rules(new)
+            self._sweeper.radios = self._intake.admission.radios = new.radios
             for name, fresh in new.understudies.items():
                 if isinstance(source := new.sources[name], Following):
                     source.follow(fresh)
@@ -134,6 +145,10 @@ class Gateway:
                 self._derivation.configure(new.plan)
             log.info("reloaded: %s", changes)
             return changes
+
+    def _note_damage(self, fault: str) -> None:
+        self._is_damaged = True
+        self._rebuild(fault)
 
     def _accounts(self) -> list[Account]:
         return [each.account for each in self._forwarders.values()]
@@ -156,13 +171,30 @@ class Gateway:
         crew.assist("heartbeat", partial(self._monitor.keep_saving, intake))
         crew.start("heartbeat", self._monitor.run)
         crew.start("clock", intake.keeper.run)
-        crew.start("corrections", self._corrector.run)
-        crew.assist("derivation", self._derive)
-        crew.assist("summaries", self._filler.run)
-        crew.start("control", partial(control.serve, self._config.store_path, self._answer))
+        if self._store.missing_through:
+            crew.start("salvage", partial(finish_salvage, self._store, self._worker, self._whole))
+        else:
+            self._is_whole.set()
+        crew.start("corrections", self._once_whole(self._corrector.run))
+        crew.assist("derivation", self._once_whole(self._derive))
+        crew.assist("summaries", self._once_whole(self._filler.run))
+        crew.start("control", partial(control.serve, self.config.store_path, self._answer))
+
+    def _once_whole(self, run: Actor) -> Actor:
+        """For what would draw wrong conclusions from half of the records."""
+
+        async def wait_and_run(health: Health) -> None:
+            await self._is_whole.wait()
+            await run(health)
+
+        return wait_and_run
+
+    def _whole(self) -> None:
+        self._is_whole.set()
+        self._intake.announce_commit()
 
     async def _start(self, parts: Collection[str]) -> None:
-        config, crew = self._config, self._crew
+        config, crew = self.config, self._crew
         for name in config.upstreams:
             if f"upstreams.{name}" in parts:
                 self._forwarders[name] = await self._worker.run(self._make_forwarder, name)
@@ -178,9 +210,9 @@ class Gateway:
                 if channel := getattr(source, "heartbeats", None):
                     self._start_source(part, f"{name}.heartbeats", channel)
         if "retention" in parts:
-            crew.start("retention", self._retention.run, UPSTREAM_RETRY)
+            crew.start("retention", self._once_whole(self._retention.run), UPSTREAM_RETRY)
         if config.web and "web" in parts:
-            crew.start("web", partial(config.web.run, lambda: self._config, self._health))
+            crew.start("web", partial(config.web.run, lambda: self.config, self._health))
         self._in_force = config.signatures
 
     def _start_source(self, part: str, name: str, source: Source) -> None:
@@ -190,7 +222,7 @@ class Gateway:
 
     def _make_forwarder(self, name: str) -> Forwarder:
         """It reads its progress from the store."""
-        config, store, intake = self._config, self._store, self._intake
+        config, store, intake = self.config, self._store, self._intake
         inlet = intake.inlet(f"upstreams.{name}")
         sender = Sender(config.id, config.site, store.id, name, intake.keeper, inlet)
         return Forwarder(*config.upstreams[name], sender, store, self._worker, intake, self._pulse)
@@ -210,25 +242,10 @@ class Gateway:
         await self._derivation.run(health)
 
     async def _pulse(self, account: Account) -> Pulse:
-        store, outbox, progress = self._store, account.outbox, account.progress
-        stamp = self._clock.stamp()
         states = {name: health.status.state for name, health in self._health.items()}
         failing = {name: state for name, state in states.items() if state in ("down", "crashed")}
-
-        def measure() -> Pulse:
-            return Pulse(
-                stamp.at,
-                stamp.span.voucher,
-                *outbox.backlog(progress),
-                problems.count(store),
-                store.inbox.count_dropped(),
-                disk_free_mb=shutil.disk_usage(self._config.data_dir).free // 10**6,
-                failing=failing,
-                set_aside=outbox.count_set_aside(),
-                urgent_since=outbox.urgent_since(progress),
-            )
-
-        return await self._worker.run(measure)
+        unsaved, stamp = self._intake.admission.unsaved_losses, self._clock.stamp()
+        return await self._worker.run(take_pulse, self._store, account, stamp, failing, unsaved)
 
     async def _answer(self, request: control.Request) -> object:
         intake = self._intake
@@ -246,16 +263,19 @@ class Gateway:
             case control.AskLiveness():
                 return self._monitor.sightings()
             case control.AskNearby():
-                sources = self._config.sources.items()
+                sources = self.config.sources.items()
                 return {
                     name: each.nearby() for name, each in sources if isinstance(each, Surveying)
                 }
             case control.Reload():
-                request.insist_on(self._config.path)
+                request.insist_on(self.config.path)
                 return await self.reload()
             case control.Redecode():
                 return await intake.redecode(request.run)
+            case control.Rebuild():
+                self._rebuild(request.cause)
             case control.Import():
+                await intake.admission.insist_on_room(request.arrivals)
                 submission = await intake.inlet(IMPORT_SOURCE).submit(request.arrivals, hurry=True)
                 return await submission.committed()
             case control.SendAgain():
@@ -280,5 +300,5 @@ def _load_again(running: GatewayConfig) -> GatewayConfig:
     return new
 
 
-def _traits(config: GatewayConfig) -> dict[str, Traits]:
-    return {name: upstream.traits for name, (upstream, _) in config.upstreams.items()}
+def _rules(config: GatewayConfig) -> dict[str, Rules]:
+    return {name: rules for name, (_, rules) in config.upstreams.items()}

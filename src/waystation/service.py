@@ -33,16 +33,19 @@ class Daemon(Protocol):
 Serve: TypeAlias = Callable[[trio.TaskStatus[Daemon]], Awaitable[object]]
 
 
-def run(serve: Serve, store: apsw.Connection | None) -> None:
+def run(serve: Serve) -> None:
     """Run `serve`, which reports its start through `task_status`, until SIGTERM or SIGINT."""
     faulthandler.enable()
     # What is loaded by now lives for ever, and batches are freed by reference count alone.
     gc.freeze()
     gc.set_threshold(50_000)
-    watchdog = _Watchdog.if_wanted()
-    if watchdog and store:  # indexing a large store on a slow card may outlast the time-out
+    trio.run(_until_signalled, serve, _Watchdog.if_wanted())
+
+
+def feed_watchdog_from(store: apsw.Connection) -> None:
+    """Indexing a large store on a slow card may outlast the time-out."""
+    if watchdog := _Watchdog.if_wanted():
         store.set_progress_handler(watchdog.ping_if_due, _STEPS_OF_PROGRESS)
-    trio.run(_until_signalled, serve, watchdog)
 
 
 class _Watchdog:

@@ -70,7 +70,7 @@ class Inlet(Protocol):
     """A source's way into the store."""
 
     async def submit(self, arrivals: list[Arrival], *, hurry: bool = False) -> Receipt:
-        """Stamp and queue arrivals, waiting while the queue is full.
+        """Stamp and queue arrivals, waiting while the queue or the disk is full.
 
         `hurry` says that the sender can send no more until these are acknowledged.
         """
@@ -151,7 +151,11 @@ class SourceContext(Struct):
 
 
 class Source(Protocol):
-    """One that has an attribute `heartbeats` gets that source run beside it."""
+    """One that has an attribute `heartbeats` gets that source run beside it.
+
+    One whose senders are never acknowledged, and so cannot be held back, sets `cannot_wait`. On a
+    full disk it gets the last of the room, and what it has stored may be given up for more.
+    """
 
     @property
     def default_profile(self) -> str | None:

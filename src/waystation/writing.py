@@ -10,7 +10,7 @@ from waystation.derive.service import settle
 from waystation.intake.batches import Batch, Tally
 from waystation.intake.pipeline import Pipeline
 from waystation.intake.redecoding import Redecoding
-from waystation.store import database, schema
+from waystation.store import opening
 from waystation.store.gateway import GatewayStore
 from waystation.transport import Arrival
 
@@ -68,9 +68,7 @@ def open_writer(config: GatewayConfig) -> Iterator[Writer]:
         if client is not None:
             yield _Remote(client, config)
             return
-    path = config.store_path
-    with database.writer(path, schema.GATEWAY) as connection, database.explained(path):
-        store = GatewayStore(connection)
+    with opening.for_writing(config) as store:
         yield (direct := _Direct(store, config))
         direct.catch_up()
         settle(store, config.time_rules, config.plan, store.clock(config.trust_system).stamp().at)

@@ -15,6 +15,7 @@ from waystation.config.table import Table
 from waystation.derive.forms import result_of
 from waystation.derive.service import settle
 from waystation.intake.actor import Intake
+from waystation.intake.admission import Admission
 from waystation.intake.batches import Batch
 from waystation.intake.pipeline import Pipeline
 from waystation.intake.sorting import Sorter
@@ -122,7 +123,9 @@ class InlineGateway(_Inline):
         clock = self.store.clock(trust_system=True)
         monitor = Monitor(self.config, clock, {})
         sorter = Sorter(self.config, among_data, monitor.watched)
-        return Intake(self.pipeline, worker, clock, monitor, sorter)
+        return Intake(
+            self.pipeline, worker, clock, monitor, sorter, Admission(self.store, worker, ())
+        )
 
     def publish(self, *bodies, **options):
         return self.take(*map(message, bodies), **options)

@@ -9,6 +9,7 @@ from waystation.store.outbox import Outbox
 from waystation.store.progress import ORDINARY, URGENT, Progress
 from waystation.times import DAY
 from waystation.upstreams.native import TRAITS
+from waystation.upstreams.rules import Rules
 
 START = NOW - NOW % DAY
 
@@ -35,7 +36,12 @@ class RetainingGateway(InlineGateway):
 
     def steps(self):
         engine = Engine(self.store, self.config.plan)
-        sweeper = Sweeper(self.store, engine, self.config.retention, self.upstreams)
+        sweeper = Sweeper(
+            self.store,
+            engine,
+            self.config.retention,
+            {n: Rules(t) for n, t in self.upstreams.items()},
+        )
         return sweeper.sweep(Stamp(self.now, self.span))
 
     def sweep(self):

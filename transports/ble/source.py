@@ -35,6 +35,7 @@ class BleSource(Struct):
     peers: dict[str, Peer]
     listener: Listener
     default_profile: str = DEFAULT_PROFILE
+    cannot_wait: bool = True
 
     def nearby(self) -> list[Glimpse]:
         return self.listener.nearby.look(trio.current_time())

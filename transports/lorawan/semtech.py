@@ -29,6 +29,7 @@ _COMPLAINT_INTERVAL: Final = 600.0
 
 class SemtechListener:
     default_profile: str | None = None
+    cannot_wait = True
 
     def __init__(self, listen: Endpoint, guests: Guests, keyring: Keyring) -> None:
         self.listen = listen

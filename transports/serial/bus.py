@@ -60,6 +60,7 @@ class Bus(Struct):
     gap: float  # of silence before each command
     allowance: NoiseAllowance
     default_profile: None = None
+    cannot_wait: bool = True
 
     async def run(self, inlet: Inlet, health: Health) -> None:
         try:

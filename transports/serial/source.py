@@ -34,6 +34,10 @@ class SerialSource(Struct):
     allowance: NoiseAllowance
     default_profile: str = "json"
 
+    @property
+    def cannot_wait(self) -> bool:
+        return not self.ack
+
     async def run(self, inlet: Inlet, health: Health) -> None:
         session = _Session(self, inlet, health)
         try:

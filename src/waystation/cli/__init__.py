@@ -35,6 +35,7 @@ _MODULES: Final = {
     "retry": "resending",
     "replay": "resending",
     "backup": "backup",
+    "salvage": "salvage",
     "support-bundle": "support",
     "token": "token",
     "decode": "decode",

@@ -10,8 +10,9 @@ from waystation.cli.output import print_fields, print_json, show_progress
 from waystation.cli.targets import new_target
 from waystation.config.gateway import GatewayConfig
 from waystation.errors import UserError
-from waystation.store import database, schema
+from waystation.store import database, opening, schema
 from waystation.store.backups import back_up
+from waystation.store.gateway import GatewayStore
 
 
 @click.command("backup")
@@ -49,6 +50,9 @@ def backup_command(path: Path, target: Path, as_json: bool) -> None:
     with database.explained(store, OSError):
         if not store.exists():
             raise UserError(f"There is no store at {store} yet, so there is nothing to back up.")
+    with opening.for_reading(config) as found:
+        if isinstance(found, GatewayStore):
+            found.insist_on_whole()
     for number in signal.SIGTERM, signal.SIGHUP:  # so that the unfinished copy is removed
         signal.signal(number, signal.default_int_handler)
     with new_target(target, name, ".db") as file:

@@ -17,11 +17,11 @@ def _hold_reloads() -> None:
 def run_command(path: Path) -> None:
     """Run the gateway until it is stopped."""
     _hold_reloads()
-    from waystation import gateway
+    from waystation import running
 
     config = load_gateway(path, links=True)
     logs.set_up()
-    gateway.run(config)
+    running.run(config)
 
 
 @click.command("receive")

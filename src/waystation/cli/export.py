@@ -45,6 +45,7 @@ def export_command(
     """
     config = load_gateway(path, links=False, profiles=False)
     with opening.for_reading(config) as store, Progress("exported") as shown:
+        store.insist_on_whole()
         heading = Heading(config.id, config.site, store.id, max(present(config, store), 0))
         choice = Choice() if pending is None else _lacking(config, store, pending)
         if after is not None:

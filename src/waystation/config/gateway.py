@@ -29,6 +29,7 @@ from waystation.upstreams.rules import Rules, read_rules
 if TYPE_CHECKING:
     from waystation.web.service import Web
 
+STORE_NAME: Final = "waystation.db"
 IMPORT_SOURCE: Final = "import"
 HEARTBEAT_SOURCE: Final = "liveness"
 DEFAULT_HEARTBEAT_PORT: Final = 222
@@ -68,11 +69,15 @@ class GatewayConfig(Struct):
 
     @property
     def store_path(self) -> Path:
-        return self.data_dir / "waystation.db"
+        return self.data_dir / STORE_NAME
 
     @property
     def upstream_names(self) -> list[str]:
         return list(self.upstream_tables)
+
+    @property
+    def radios(self) -> set[str]:
+        return {name for name, each in self.sources.items() if getattr(each, "cannot_wait", False)}
 
     def rules_of(self, upstream: str, traits: Traits) -> Rules:
         policies = [device.policy for device in self.devices.values()]

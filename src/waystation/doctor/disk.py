@@ -10,11 +10,12 @@ from waystation.clock import Stamp
 from waystation.config.gateway import GatewayConfig
 from waystation.doctor.findings import Finding, Verdict
 from waystation.doctor.patient import Patient
-from waystation.retention.sweeping import NEARLY_FULL
-from waystation.store import opening, queries
+from waystation.store import losses, opening, queries
 from waystation.store.gateway import GatewayStore
+from waystation.store.space import NEARLY_FULL
 from waystation.times import DAY, HOUR, format_duration
 from waystation.views.glance import size_in_words
+from waystation.views.losses import in_words, is_news
 
 TOO_FEW_DAYS: Final = 7
 FEW_DAYS: Final = 90
@@ -40,6 +41,12 @@ def check_disk(patient: Patient) -> Iterator[Finding]:
     with opening.for_reading(config) as store:
         now = patient.live.stamp if patient.live else store.clock(config.trust_system).stamp()
         rate, reusable = bytes_per_day(store, now), store.removal.bytes_used_and_free()[1]
+        lost = losses.read(store)
+    if is_news(lost.last_at, now.at):
+        fix = (
+            f"Look at the reports in {config.data_dir}/damaged-*." if lost.rebuilds else _FREE_SOME
+        )
+        yield Finding("warn", "losses", "", in_words(lost), fix)
     free = shutil.disk_usage(nearest_existing(config.data_dir)).free + reusable
     yield _room(free)
     yield buffer_left(free, rate)

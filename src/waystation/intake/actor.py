@@ -1,21 +1,24 @@
 """The intake actor, which gathers what sources hand over into group commits."""
 
 import logging
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Final, NoReturn
 
 import trio
 
-from waystation.clock import Clock, Stamp, Voucher
+from waystation.clock import Clock, Stamp
 from waystation.config.gateway import HEARTBEAT_SOURCE, GatewayConfig
 from waystation.crew import UPSTREAM_RETRY
+from waystation.errors import LinkError
+from waystation.intake.admission import Admission
 from waystation.intake.batches import Batch, Tally
+from waystation.intake.inlet import SourceInlet
 from waystation.intake.pipeline import Pipeline
 from waystation.intake.redecoding import Redecoding
 from waystation.intake.sorting import Sorter
-from waystation.intake.timing import is_live, with_true_path_time
 from waystation.liveness.monitor import Monitor
-from waystation.model import Path
 from waystation.store.worker import Worker
 from waystation.supervisor import Health, supervise
 from waystation.timekeeping.keeper import Keeper
@@ -30,6 +33,7 @@ _MAX_GROUP_ARRIVALS: Final = 4096
 _MAX_GROUP_BYTES: Final = 512 * 1024
 _LAST_DECODING: Final = 0.75
 _QUEUED_BATCHES: Final = 8
+_RADIOS_PATIENCE: Final = 10.0  # with a failing store, after which the kernel would drop unseen
 
 
 class Submission:
@@ -54,8 +58,15 @@ class Submission:
 
 class Intake:
     def __init__(
-        self, pipeline: Pipeline, worker: Worker, clock: Clock, monitor: Monitor, sorter: Sorter
+        self,
+        pipeline: Pipeline,
+        worker: Worker,
+        clock: Clock,
+        monitor: Monitor,
+        sorter: Sorter,
+        admission: Admission,
     ) -> None:
+        self.admission = admission
         self.clock = clock
         self.monitor = monitor
         self.sorter = sorter
@@ -66,6 +77,7 @@ class Intake:
         self._attempted = trio.Event()
         self._has_new_names = trio.Event()
         self._is_finishing = False
+        self._failing_since = math.inf
         self._pipeline = pipeline
         self._worker = worker
         self._send, self._receive = trio.open_memory_channel[Submission](_QUEUED_BATCHES)
@@ -73,7 +85,7 @@ class Intake:
         self._group: list[Submission] = []
         self._arrivals = self._bytes = 0
 
-    def inlet(self, source: str) -> "SourceInlet":
+    def inlet(self, source: str) -> SourceInlet:
         return SourceInlet(self, source)
 
     async def enqueue(self, batch: Batch, hurry: bool) -> Submission:
@@ -81,8 +93,26 @@ class Intake:
         try:
             self._send.send_nowait(submission)  # even if cancelled: a radio cannot repeat itself
         except trio.WouldBlock:
-            await self._send.send(submission)
+            if batch.source in self.admission.radios and batch.arrivals:
+                await self._queue_or_drop(submission)
+            else:
+                await self._send.send(submission)
         return submission
+
+    async def _queue_or_drop(self, submission: Submission) -> None:
+        while (deadline := self._failing_since + _RADIOS_PATIENCE) > trio.current_time():
+            with trio.move_on_at(min(deadline, trio.current_time() + _RADIOS_PATIENCE)):
+                await self._send.send(submission)
+                return
+        self.admission.drop(submission.batch)
+        submission.settle(Tally())
+
+    def unstored(self) -> list[Batch]:
+        """What radios handed over, once it has stopped without storing that."""
+        with suppress(trio.WouldBlock):
+            while True:
+                self._hold(self._receive.receive_nowait())
+        return [each.batch for each in self._group if each.batch.source in self.admission.radios]
 
     async def run(self, health: Health) -> NoReturn:
         if not self._has_started:
@@ -120,8 +150,13 @@ class Intake:
             not_before = trio.current_time() + COMMIT_SPACING
             try:
                 await self._commit()
+            except LinkError:
+                self._failing_since = min(self._failing_since, trio.current_time())
+                await self.admission.look()
+                raise
             finally:
                 self._note_attempt()
+            self._failing_since = math.inf
             health.up("collecting")
             health.worked()
 
@@ -190,13 +225,16 @@ class Intake:
                 self._hold(self._receive.receive_nowait())
             except trio.WouldBlock:
                 break
+        for submission in self._group:
+            submission.batch = self.admission.without_unstorable(submission.batch)
         batches = [submission.batch for submission in self._group]
         # As late as possible, as a heartbeat on another connection may lag its data a little.
         for batch in batches if self.monitor.watched else ():
             for arrival in batch.arrivals if batch.source != HEARTBEAT_SOURCE else ():
                 arrival.clock = self.monitor.clock_for(arrival.sender, batch.stamp)
-        tallies = await self._worker.run(self._pipeline.commit, batches)
+        tallies, space = await self._worker.run(self._pipeline.commit_and_measure, batches)
         group, self._group, self._arrivals, self._bytes = self._group, [], 0, 0
+        self.admission.note(space)
         for submission, tally in zip(group, tallies, strict=True):
             submission.settle(tally)
             self._learn(submission.batch, tally)
@@ -204,6 +242,8 @@ class Intake:
                 sender, source = problem.sender or "an unknown sender", submission.batch.source
                 log.warning("%s: kept a bad frame from %.140s: %s", source, sender, problem.text)
         self.announce_commit()
+        if self.admission.unsaved_losses:
+            await self.admission.save_losses(self.clock.stamp().at)
 
     def _learn(self, batch: Batch, tally: Tally) -> None:
         self.monitor.note_data(tally.ages)
@@ -217,39 +257,3 @@ class Intake:
         self.after_commit()
         self.next_commit.set()
         self.next_commit = trio.Event()
-
-
-class SourceInlet:
-    def __init__(self, intake: Intake, source: str) -> None:
-        self._intake = intake
-        self._source = source
-
-    async def submit(self, arrivals: list[Arrival], *, hurry: bool = False) -> Submission:
-        stamp = self._intake.clock.stamp()
-        if self._intake.monitor.watched:
-            arrivals = [each for each in arrivals if not self._divert(each, stamp)]
-        return await self._intake.enqueue(Batch(self._source, stamp, arrivals), hurry)
-
-    def beat(self, path: Path, sender: str, device_time: int | None) -> None:
-        self._intake.monitor.beat(self._source, path, sender, device_time)
-
-    def tell_time(self, at: int, voucher: Voucher, within: int) -> None:
-        self._intake.keeper.hear(at, voucher, within)
-
-    def _divert(self, arrival: Arrival, stamp: Stamp) -> bool:
-        """Whether it is a heartbeat and nothing more."""
-        heartbeat = self._intake.sorter.heartbeat_in(self._source, arrival)
-        if heartbeat and arrival.sender and is_live(with_true_path_time(arrival, stamp), stamp):
-            self.beat(arrival.path, arrival.sender, heartbeat.time)
-        return bool(heartbeat and not heartbeat.is_data_too)
-
-    async def forget_packet_ids(self) -> None:
-        batch = Batch(self._source, self._intake.clock.stamp(), [], forget_packet_ids=True)
-        await (await self._intake.enqueue(batch, hurry=True)).committed()
-
-    async def remember(self, key: str, value: Any) -> None:
-        batch = Batch(self._source, self._intake.clock.stamp(), [], remember={key: value})
-        await (await self._intake.enqueue(batch, hurry=True)).committed()
-
-    async def recall(self, key: str) -> Any:
-        return await self._intake.recall(self._source, key)

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import apsw
@@ -18,9 +18,12 @@ from waystation.intake.filing import Filing
 from waystation.intake.redecoding import Redecoding, Step
 from waystation.intake.sorting import Sorter
 from waystation.model import Record
+from waystation.store import losses
 from waystation.store.gateway import GatewayStore
 from waystation.store.inbox import Letter
 from waystation.store.naming import Naming
+from waystation.store.salvaging import Owner
+from waystation.store.space import Space, measure
 from waystation.store.summaries import liveness_changes
 from waystation.timekeeping.jobs import take_step
 from waystation.transport import Arrival, Unwrapping
@@ -57,6 +60,11 @@ class Pipeline:
 
     def catch_up(self) -> bool:
         """Decode some of the earlier frames of newly named devices. Return whether to go on."""
+        if self._store.missing_through:
+            return False
+        if self._store.salvaging.suspect_frames:
+            self._remake_lost_records()
+            return True
         if not self._is_inbox_reviewed:
             self._inbox_place = self.review_inbox(self._inbox_place)
             self._is_inbox_reviewed = self._inbox_place is None
@@ -78,6 +86,15 @@ class Pipeline:
                 self._step(directory).take(run)
             naming.save_run(run if run.devices and run.remaining else None)
         return True
+
+    def _remake_lost_records(self) -> None:
+        store = self._store
+        with self._transaction() as directory, losses.counting(store, 0) as lost:
+            (after, last), *others = store.salvaging.suspect_frames
+            self._step(directory).take(run := Redecoding(None, 0, last, events_done=after))
+            left = [(run.events_done, last)] if run.remaining else []
+            store.salvaging.save_suspect_frames(left + others)
+            lost.damaged = max(lost.damaged - run.new, 0)
 
     def close_liveness(self) -> None:
         """After a crash, nothing is known of any device since the last thing that we stored."""
@@ -102,6 +119,7 @@ class Pipeline:
         return self._store.memory(source).get(key)
 
     def redecode(self, run: Redecoding) -> Redecoding:
+        self._store.insist_on_whole()
         run = replace(run)
         with self._transaction() as directory:
             self._step(directory).take(run)
@@ -134,6 +152,13 @@ class Pipeline:
             log.exception("intake failed on a message, which is kept undecoded")
         return [self._commit_one_by_one(batch) for batch in batches]
 
+    def commit_and_measure(self, batches: Sequence[Batch]) -> tuple[list[Tally], Space]:
+        space = measure(self._store.connection)
+        tallies = self.commit(batches)
+        with suppress(apsw.Error):  # or what is committed would be tried again
+            space = measure(self._store.connection)
+        return tallies, space
+
     @contextmanager
     def _transaction(self) -> Iterator[Directory]:
         directory, self._directory = self._directory, None  # it is void if this fails
@@ -146,6 +171,7 @@ class Pipeline:
         directory, devices = Directory(self._store, self._config), self._config.devices.values()
         named = {sender: each.profile is not None for each in devices for sender in each.senders}
         Naming(self._store).note(named)
+        self._store.salvaging.note_owner(Owner(self._config.id, self._config.site, self._store.id))
         return directory
 
     def _filing(self, directory: Directory) -> Filing:

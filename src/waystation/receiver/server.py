@@ -42,12 +42,13 @@ def run(config: ReceiverConfig) -> None:
     sys.setswitchinterval(_SWITCH_INTERVAL)
     if config.database is None:
         with database.writer(config.store_path, schema.RECEIVER) as connection:
-            service.run(partial(_serve, config, connection), connection)
+            service.feed_watchdog_from(connection)
+            service.run(partial(_serve, config, connection))
     else:
         from waystation.store.postgres.connection import Connection
 
         # It is never closed, as a job that the server does not answer may still be using it.
-        service.run(partial(_serve, config, Connection(config.database, writes=True)), None)
+        service.run(partial(_serve, config, Connection(config.database, writes=True)))
 
 
 async def _serve(

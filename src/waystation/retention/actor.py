@@ -7,6 +7,7 @@ import trio
 
 from waystation.clock import Clock
 from waystation.retention.sweeping import Sweeper
+from waystation.store.space import Pressure
 from waystation.store.worker import Worker
 from waystation.supervisor import Health
 from waystation.times import SECOND
@@ -14,6 +15,7 @@ from waystation.upstreams.account import Account
 
 _PAUSE: Final = 1.0  # seconds between looks at the store's size, while it is written to
 _LONGEST_PAUSE: Final = 60.0  # while passes bring no relief
+_LONGEST_PAUSE_WHEN_FULL: Final = 5.0
 _STUCK: Final = "short of space, and what is left is not delivered yet"
 
 
@@ -30,22 +32,33 @@ class Retention:
         self._sweeper, self._worker, self._clock = sweeper, worker, clock
         self._accounts, self._announce = accounts, announce
         self._wanted = trio.Event()
+        self._pressure = Pressure.NONE  # after the latest pass
+        self._pause = trio.CancelScope()
 
     def look_for_work(self) -> None:
         """Call it after a commit."""
         self._wanted.set()
 
+    def feel(self, pressure: Pressure) -> None:
+        if pressure > self._pressure:
+            self._pause.cancel()
+
     async def run(self, health: Health) -> NoReturn:
         sweeper, worker, pause = self._sweeper, self._worker, _PAUSE
         health.up("keeping watch")
         while True:
+            self._pause, self._pressure = trio.CancelScope(), Pressure.NO_ROOM
             await self._sweep()
             health.worked()
             is_stuck = await worker.run(sweeper.is_short_of_space)
+            self._pressure = await worker.run(sweeper.pressure)
             health.up(_STUCK if is_stuck else "keeping watch")
-            pause = min(pause * 2, _LONGEST_PAUSE) if is_stuck else _PAUSE
-            await trio.sleep(pause)
-            with trio.move_on_after(sweeper.rules.interval / SECOND):
+            longest = (
+                _LONGEST_PAUSE_WHEN_FULL if self._pressure >= Pressure.FULL else _LONGEST_PAUSE
+            )
+            pause = min(pause * 2, longest) if is_stuck else _PAUSE
+            with self._pause, trio.move_on_after(pause + sweeper.rules.interval / SECOND):
+                await trio.sleep(pause)
                 while not await worker.run(sweeper.is_due, self._clock.stamp()):
                     await self._wanted.wait()
                     self._wanted = trio.Event()

@@ -26,7 +26,8 @@ class Expiry:
         self._current = {each.id for each in liveness_changes(store)} if has_liveness else set()
         self.records = [each for each in records if not self._is_needed(each)]
 
-    def carry_out(self, removed: Removed) -> None:
+    def carry_out(self, removed: Removed, *, keeps_keys: bool = True) -> None:
+        """A key would have a later copy taken for a repeat, of a record that nobody has."""
         store, timed = self._store, [(each, self._believed_time(each)) for each in self.records]
         horizons: dict[int, int] = {}
         for record, time in timed:
@@ -41,8 +42,9 @@ class Expiry:
 
         readings = [each for each in timed if each[0].type in READING_TYPES]
         keyed = [each for each in readings if not each[0].flags & RETRACTED]
-        store.expired.add(keyed)
-        store.expired.unindex([(each.id, each) for each in self.records if each.flags & RETRACTED])
+        store.expired.add(keyed if keeps_keys else [])
+        unkeyed = [each for each in self.records if each.flags & RETRACTED or not keeps_keys]
+        store.expired.unindex([(each.id, each) for each in unkeyed])
         self._keep_state([record for record, _ in keyed])
         if starts := [time for each, time in timed if time and each.type == "rollup"]:
             forget_through(store.connection, max(starts))

@@ -1,9 +1,9 @@
 """One pass of retention. It pauses between transactions, so that the intake has its turns."""
 
-import shutil
 import time
 from bisect import bisect_right
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Final, TypeAlias
@@ -16,25 +16,29 @@ from waystation.retention.ageing import Mark, needless
 from waystation.retention.delivery import Delivered
 from waystation.retention.expiring import Expiry
 from waystation.retention.rules import Ages, RetentionRules
+from waystation.retention.shedding import Shedder
+from waystation.salvage import wrecks
 from waystation.spans import Spans
-from waystation.store import queries
+from waystation.store import losses, queries
 from waystation.store.dirty import DirtyWindows
 from waystation.store.gateway import GatewayStore
 from waystation.store.outbox import stored_tests
 from waystation.store.progress import MAX_RUNS
-from waystation.store.removal import Standing, Tier, tier_of
+from waystation.store.removal import Removed, Standing, Tier, tier_of
+from waystation.store.space import Pressure, measure
 from waystation.store.timeline import forget_through
 from waystation.times import HOUR
-from waystation.upstreams.interface import Traits
+from waystation.upstreams.rules import Rules
 
 Steps: TypeAlias = Generator[None, None, None]
 
 ROWS_PER_STEP: Final = 2000
-NEARLY_FULL: Final = 64 * 10**6  # bytes left on the disk
+_ROWS_PER_STEP_IN_RESERVE: Final = 200  # so that a step fits the WAL
 _SEALED_AT_ONCE: Final = 20_000  # places
 _MARK_EVERY: Final = 20_000  # places, if they come sooner than the next pass
 _RELIEF: Final = 0.9  # of a limit, so that the next shortage is some way off
 _PAGES_PER_STEP: Final = 1024
+_NO_AGE: Final = Ages(0, 0, 0)
 _WORTH_GIVING_BACK: Final = 0.02  # of the file, as new records soon fill less
 
 
@@ -45,9 +49,9 @@ class _InterruptedError(Exception):
 def is_short_of_space(
     store: GatewayStore, rules: RetentionRules, folder: Path, share: float = 1
 ) -> bool:
-    used, free = store.removal.bytes_used_and_free()
-    room = free + shutil.disk_usage(folder).free
-    return used > rules.size_limit(folder) * share or room * share < NEARLY_FULL
+    space = measure(store.connection)
+    is_over = space.used > rules.size_limit(folder) * share
+    return is_over or space.room * share < space.margin(Pressure.SHORT)
 
 
 class Sweeper:
@@ -58,19 +62,25 @@ class Sweeper:
         store: GatewayStore,
         engine: Engine,
         rules: RetentionRules,
-        upstreams: Mapping[str, Traits],
+        upstreams: Mapping[str, Rules],
+        radios: Collection[str] = (),
     ) -> None:
-        self.rules, self.upstreams = rules, upstreams
+        self.rules, self.upstreams, self.radios = rules, upstreams, radios
         self._store, self._engine = store, engine
         self._folder = Path(store.connection.filename).parent
+        self._shedder = Shedder(store, self._give_up)
         # Of the pass that is under way.
         self._standing = Standing()
         self._present = 0
         self._last_place = 0
         self._cut_at: int | None = None
+        self._takes_partly_delivered = False
 
     def is_short_of_space(self, share: float = 1) -> bool:
         return is_short_of_space(self._store, self.rules, self._folder, share)
+
+    def pressure(self) -> Pressure:
+        return measure(self._store.connection).pressure
 
     def is_due(self, stamp: Stamp) -> bool:
         removal = self._store.removal
@@ -90,7 +100,7 @@ class Sweeper:
         lateness = store.lateness.by_device(standing.measured, standing.measured)
         first, *shorter = self.rules.ever_shorter(max(lateness.values(), default=0))
         try:
-            self._cut_at = None
+            self._cut_at, self._takes_partly_delivered = None, False
             yield from self._remove(first, marks, is_thorough=True)
             for ages in shorter if self.is_short_of_space() else ():
                 self._cut_at = standing.clock.reading - ages.raw
@@ -98,9 +108,46 @@ class Sweeper:
                     yield
                     if not self.is_short_of_space(_RELIEF):
                         raise _InterruptedError
+            yield from self._make_room(stamp, marks)
         except _InterruptedError:
             pass
         yield from self._give_space_back()
+
+    def _make_room(self, stamp: Stamp, marks: list[Mark]) -> Steps:
+        """On a disk that is really full, whatever the size limit."""
+        yield from self._relieve(Pressure.TIGHT, self._remove(_NO_AGE, marks, is_thorough=True))
+        yield from self._relieve(Pressure.TIGHT, wrecks.removing(self._folder))
+        self._takes_partly_delivered = True
+        yield from self._relieve(Pressure.TIGHT, self._remove(_NO_AGE, marks, is_thorough=True))
+        shedding = self._shedder.steps(self.radios, stamp, self._last_place)
+        yield from self._relieve(Pressure.SHEDDING, shedding)
+
+    def _relieve(self, pressure: Pressure, steps: Iterator[None]) -> Steps:
+        if self.pressure() >= pressure:
+            yield from self._let_derivation_catch_up()
+            self._insist_on_calm()
+            for _ in steps:
+                yield
+                space = measure(self._store.connection)
+                if space.room * _RELIEF >= space.margin(pressure):
+                    return
+                self._insist_on_calm()
+
+    def _give_up(self, records: Sequence[Record]) -> list[Record]:
+        seen = [each for each in records if (each.changed or 0) <= self._last_place]
+        if not seen:
+            return []
+        expiry = Expiry(self._store, self._engine, self._present, seen)
+        expiry.carry_out(Removed(), keeps_keys=False)
+        return expiry.records
+
+    @property
+    def _rows(self) -> int:
+        reserve = self._store.reserve
+        return _ROWS_PER_STEP_IN_RESERVE if reserve and reserve.is_all_there_is else ROWS_PER_STEP
+
+    def _delivered(self) -> Delivered:
+        return Delivered(self._store, self.upstreams, to_any=self._takes_partly_delivered)
 
     @contextmanager
     def _step(self) -> Iterator[Standing]:
@@ -152,7 +199,7 @@ class Sweeper:
         due = [marks[count - 1].place if count else 0 for count in counts]
         if not due[Tier.RAW]:
             return
-        delivered = Delivered(self._store, self.upstreams).places
+        delivered = self._delivered().places
         # Frames stay while any record from their time waits, and keys as long as their frames.
         settled = bisect_right(marks, delivered.unbroken, key=lambda mark: mark.place)
         raw, keys = (marks[n - 1] if (n := min(c, settled)) else Mark() for c in counts[:2])
@@ -197,8 +244,8 @@ class Sweeper:
             if after == sealed:
                 sealed = min(after + _SEALED_AT_ONCE, last)
                 yield from self._seal(after, sealed) if tier == Tier.RAW else ()
-            records = removal.stretch(tier, after, sealed, ROWS_PER_STEP)
-            through = records[-1].id if len(records) == ROWS_PER_STEP else sealed
+            records = removal.stretch(tier, after, sealed, rows := self._rows)
+            through = records[-1].id if len(records) == rows else sealed
             self._insist_on_calm()
             with self._step() as standing:
                 removal.spare({each.id for each in records} - self._expire(records, due))
@@ -221,7 +268,7 @@ class Sweeper:
 
     def _review_spared(self, due: Sequence[int]) -> Steps:
         after = 0
-        while records := self._store.removal.spared_after(after, ROWS_PER_STEP):
+        while records := self._store.removal.spared_after(after, self._rows):
             self._insist_on_calm()
             with self._store.transaction():
                 if self._expire(records, due):
@@ -238,9 +285,13 @@ class Sweeper:
             if place <= self._last_place
             and (place if each.is_own_result else each.id) <= due[tier_of(each)]
         ]
-        if not (old := Delivered(self._store, self.upstreams).among(old)):
+        delivered = self._delivered()
+        if not (old := delivered.among(old)):
             return set()
         standing, expiry = self._standing, Expiry(self._store, self._engine, self._present, old)
+        if owed := delivered.owed(expiry.records):
+            with losses.counting(self._store, self._present) as lost:
+                lost.withheld = dict(Counter(lost.withheld) + Counter(owed))
         expiry.carry_out(standing.removed)
         if self._cut_at is not None and expiry.records:
             standing.cut_at = max(self._cut_at, standing.cut_at or self._cut_at)
@@ -252,7 +303,7 @@ class Sweeper:
         while (after := self._standing.events_swept[bad_too]) < last:
             self._insist_on_calm()
             with self._step() as standing:
-                through = store.removal.end_of_events(after, last, ROWS_PER_STEP)
+                through = store.removal.end_of_events(after, last, self._rows)
                 count = store.removal.delete_events(after, through, bad_too=bad_too)
                 standing.removed.events += count
                 standing.events_swept[bad_too] = through
@@ -262,7 +313,7 @@ class Sweeper:
         store = self._store
         while store.expired.has_any_through(place):
             with self._step() as standing:
-                count, latest = store.expired.forget(place, ROWS_PER_STEP)
+                count, latest = store.expired.forget(place, self._rows)
                 standing.removed.keys += count
                 if latest is not None:
                     forget_through(store.connection, latest)
@@ -271,6 +322,8 @@ class Sweeper:
     def _give_space_back(self) -> Steps:
         removal = self._store.removal
         used, free = removal.bytes_used_and_free()
+        if self._store.reserve and self._store.reserve.is_all_there_is:
+            return  # or whoever filled the disk would take it
         if free > (used * _WORTH_GIVING_BACK if self._cut_at is None else 0):
             before = free + 1
             while 0 < free < before:

@@ -23,7 +23,7 @@ class Store:
         self._shared_edition: str | None = None
         self._is_writing = False
         if isinstance(connection, apsw.Connection):
-            self._open()
+            self.reopen()
         else:
             self._notice(connection.version())
 
@@ -53,18 +53,23 @@ class Store:
         if not isinstance(self.connection, apsw.Connection):
             self._notice(self.connection.version())
 
+    @property
+    def missing_through(self) -> int:
+        """Up to this place, records may be missing that a salvage is yet to bring back."""
+        return 0
+
     def ledger(self) -> StoreLedger:
         return StoreLedger(self.connection, self.records)
 
     def _notice(self, version: queries.Version) -> None:
         if version.generation != self.generation:
-            self._open()
+            self.reopen()
         elif version.edition != self._shared_edition:
             self._forget_edited()
         self.generation, self._shared_edition = version.generation, version.edition
         self.corrections.may_have_jobs = version.has_jobs
 
-    def _open(self) -> None:
+    def reopen(self) -> None:
         self.id: str = self.connection.execute("SELECT id FROM store").get
         self._open_tables()
 

@@ -9,44 +9,61 @@ from typing import Final
 
 import apsw
 
+from waystation import durable
 from waystation.errors import UserError, describe
+from waystation.store import allocation
 from waystation.store.schema import Format
 
 # Every commit rewrites the last page of each table, so small pages spare the card.
-_NEW_FILE: Final = "PRAGMA page_size = 1024; PRAGMA auto_vacuum = INCREMENTAL"
-_WRITER: Final = """
+PAGE_SIZE: Final = 1024
+_NEW_FILE: Final = f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL"
+WAL_SIZE: Final = 2 * 2**20
+_WRITER: Final = f"""
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
-PRAGMA journal_size_limit = 2097152;
+PRAGMA journal_size_limit = {WAL_SIZE};
 """
 _UNOPENABLE: Final[tuple[type[Exception], ...]] = (apsw.CantOpenError, apsw.ReadOnlyError)
 _BUSY_TIMEOUT_MS: Final = 2000
+MAGIC: Final = b"SQLite format 3"
+DAMAGE: Final = (apsw.CorruptError, apsw.NotADBError)
+DAMAGED: Final = "its file is damaged"
 
 
 class StoreInUseError(UserError):
     pass
 
 
+class DamagedError(UserError):
+    pass
+
+
 @contextmanager
 def writer(path: Path, form: Format, vfs: str | None = None) -> Iterator[apsw.Connection]:
     """The only writing connection to a store, which is created or migrated first."""
+    with locked(path), connected(path, form, vfs) as connection:
+        yield connection
+
+
+@contextmanager
+def connected(path: Path, form: Format, vfs: str | None = None) -> Iterator[apsw.Connection]:
+    """Like `writer`, for the holder of the lock."""
     with ExitStack() as stack:
         with explained(path, OSError):
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            stack.enter_context(_lock(path))
             _create_private(path)  # SQLite gives its other files the same mode and owner
             connection = apsw.Connection(str(path), vfs=vfs)
             stack.callback(connection.close, True)  # a failed last checkpoint loses nothing
             connection.set_busy_timeout(_BUSY_TIMEOUT_MS)
+            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)  # if it proves damaged
             version = _version(connection, path, form)
             if connection.readonly("main"):
                 raise PermissionError("it is read-only for this user")
             if version == 0:
                 connection.execute(_NEW_FILE)
             connection.execute(_WRITER).fetchall()
-            # A killed writer may have left a commit unsynced, which we would now take as known.
-            connection.wal_checkpoint()
+            _sync_the_wal(connection, path)
             _migrate(connection, form, version)
+            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
         yield connection
 
 
@@ -97,26 +114,48 @@ def explained(path: Path, *also: type[Exception]) -> Iterator[None]:
     except also + _UNOPENABLE as error:
         fix = "Check the path, and run this as the user who owns it."
         raise UserError(f"Cannot open the store {path}: {describe(error)}. {fix}") from None
-    except (apsw.NotADBError, apsw.CorruptError) as error:
-        fix = "Keep it and its -wal file. Moving both aside starts a new store."
-        raise UserError(f"{path} is damaged or is not a store: {error}. {fix}") from None
+    except DAMAGE as error:
+        fix = "For a gateway's, run: waystation salvage. Restore a receiver's from a backup."
+        raise DamagedError(f"{path} is damaged or is not a store: {error}. {fix}") from None
     except (apsw.FullError, apsw.IOError, apsw.BusyError) as error:
         raise UserError(f"Cannot use the store {path}: {error}.") from None
+
+
+def header_of(path: Path) -> bytes:
+    """No connection of this process may be open, as closing a file drops its locks."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        return file.read(100)
+    return b""
+
+
+def _sync_the_wal(connection: apsw.Connection, path: Path) -> None:
+    """A killed writer may have left a commit unsynced, which we would now take as known."""
+    size = path.stat().st_size
+    if size >= connection.pragma("page_count") * connection.pragma("page_size"):
+        allocation.keep_whole(connection, size)  # its end may be a reserve
+    with suppress(apsw.FullError):  # which comes after the sync
+        connection.wal_checkpoint()
+    allocation.grow_by(connection, 0)
+
+
+def unreadable(what: str) -> apsw.CorruptError:
+    """For a row that makes no sense, as SQLite has no checksums."""
+    return apsw.CorruptError(f"{what} cannot be read")
 
 
 def _create_private(path: Path) -> None:
     with suppress(FileExistsError):
         path.touch(mode=0o600, exist_ok=False)
-        if os.geteuid() == 0:  # a command run with sudo must not lock the service out
-            folder = path.parent.stat()
-            os.chown(path, folder.st_uid, folder.st_gid, follow_symlinks=False)
+        durable.give_to_folders_owner(path)
 
 
 @contextmanager
-def _lock(path: Path) -> Iterator[None]:
+def locked(path: Path) -> Iterator[None]:
     lock = path.with_name(f"{path.name}-lock")
-    _create_private(lock)
-    descriptor = os.open(lock, os.O_RDONLY)
+    with explained(path, OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _create_private(lock)
+        descriptor = os.open(lock, os.O_RDONLY)
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -135,12 +174,16 @@ def _version(connection: apsw.Connection, path: Path, form: Format) -> int:
     ).get
     if tables and application_id != form.application_id:
         raise UserError(f"{path} is not a waystation {form.role}'s store. Choose another path.")
+    refuse_if_newer(path, form, version)
+    return int(version)
+
+
+def refuse_if_newer(path: Path, form: Format, version: int) -> None:
     if version > len(form.migrations):
         raise UserError(
             f"{path} has store format {version}, which is newer than this waystation knows "
             f"({len(form.migrations)}). It was left untouched. Upgrade waystation to open it."
         )
-    return int(version)
 
 
 def _migrate(connection: apsw.Connection, form: Format, version: int) -> None:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from waystation.clock import ClockSpan, Stamp
 from waystation.liveness.clocks import DeviceClock
 from waystation.model import Path
-from waystation.store import queries
+from waystation.store import database, queries
 from waystation.store.interning import Interned
 from waystation.store.memory import SourceMemory
 from waystation.transport import Arrival
@@ -237,12 +237,15 @@ class Events:
     def _select(self, rest: str, *bindings: object) -> list[Event]:
         sql = "SELECT events.*, problem, note, secret FROM events LEFT JOIN remarks ON event = id"
         rows = queries.all_rows(self._connection, f"{sql} {rest}", bindings)
-        return [self._from_row(row) for row in rows]
+        return [self.from_row(row) for row in rows]
 
-    def _from_row(self, row: Sequence[Any]) -> Event:
+    def from_row(self, row: Sequence[Any]) -> Event:
         number, origin_id, clock, at, packet_id, payload, blob, problem, note, secret = row
         origin = self.origins.get(origin_id)
-        facts = msgspec.msgpack.decode(blob, type=_Facts) if blob else _NO_FACTS
+        try:
+            facts = msgspec.msgpack.decode(blob, type=_Facts) if blob else _NO_FACTS
+        except (ValueError, RecursionError):
+            raise database.unreadable(f"frame {number}") from None
         arrival = Arrival(
             origin.path,
             origin.sender,

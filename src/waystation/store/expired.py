@@ -57,7 +57,7 @@ class ExpiredKeys:
         sql = """DELETE FROM expired
             WHERE id IN (SELECT id FROM expired WHERE id <= ? ORDER BY id LIMIT ?) RETURNING *"""
         rows = queries.all_rows(self._connection, sql, (through, limit))
-        self.unindex([(row[0], _ghost(row)) for row in rows if row[-1]])
+        self.unindex([(row[0], ghost_of(row)) for row in rows if row[-1]])
         times = [row[1] + row[6] for row in rows if row[6] is not None]
         return len(rows), max(times, default=None)
 
@@ -116,7 +116,7 @@ class GatewayLedger(StoreLedger):
 
     def _summon(self, row: Sequence[Any]) -> Record:
         if (number := row[0]) not in self._by_id:
-            ghost = self._by_id[number] = _ghost(row)
+            ghost = self._by_id[number] = ghost_of(row)
             self._shapes[ghost.id], self._indexed[number] = row[5], ghost.twins
         return self._by_id[number]
 
@@ -125,7 +125,7 @@ def is_ghost(record: Record) -> bool:
     return record.id >= _GHOSTLY
 
 
-def _ghost(row: Sequence[Any]) -> Record:
+def ghost_of(row: Sequence[Any]) -> Record:
     number, base, device, kind, fingerprint, _, _, blob = row
     ghost = Record(device, RECORD_TYPES[kind], base, fingerprint, None, "gateway", None, {}, [])
     packed = _decode_twins(blob) if blob else []

@@ -1,8 +1,12 @@
 """A gateway's store: records, and the source events behind them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import apsw
 
 from waystation.clock import Clock, ClockSpan
+from waystation.errors import UserError
 from waystation.store.base import Store
 from waystation.store.events import Events
 from waystation.store.expired import ExpiredKeys, GatewayLedger
@@ -10,11 +14,24 @@ from waystation.store.inbox import Inbox
 from waystation.store.lateness import Lateness
 from waystation.store.memory import SourceMemory
 from waystation.store.removal import Removal
+from waystation.store.salvaging import Salvaging
+from waystation.store.space import Reserve
 
 
 class GatewayStore(Store):
     connection: apsw.Connection
+    reserve: Reserve | None = None  # a daemon keeps one
     _noted: tuple[ClockSpan, int] | None
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        reserve = None if self._is_writing else self.reserve
+        if reserve:
+            reserve.keep()
+        with super().transaction():
+            yield
+        if reserve:
+            reserve.keep()
 
     def clock(self, trust_system: bool) -> Clock:
         """Our clock, with all that the store knows of the time."""
@@ -49,6 +66,15 @@ class GatewayStore(Store):
         is_unvouched = boot_id == span.boot_id and self.events.first_trusted(boot_id) is None
         return head if is_unvouched else None
 
+    @property
+    def missing_through(self) -> int:
+        return self.salvaging.through
+
+    def insist_on_whole(self) -> None:
+        if self.missing_through:
+            fix = "Try again once `waystation status` no longer says so."
+            raise UserError(f"The store is being salvaged. {fix}")
+
     def memory(self, source: str) -> SourceMemory:
         return SourceMemory(self.connection, source)
 
@@ -62,4 +88,5 @@ class GatewayStore(Store):
         self.inbox = Inbox(self.connection)
         self.expired = ExpiredKeys(self.connection)
         self.removal = Removal(self.connection, self.records)
+        self.salvaging = Salvaging(self.memory(""))
         self.lateness = Lateness(self.connection)

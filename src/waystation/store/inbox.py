@@ -18,7 +18,7 @@ _LAST: Final = "the last to leave the inbox"
 _PAGE: Final = 200
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(tuple[Stamp, Arrival]).decode
+decode_letter = msgspec.msgpack.Decoder(tuple[Stamp, Arrival]).decode
 
 
 class Letter(Struct):
@@ -36,11 +36,21 @@ class Inbox:
         last = self.last_number(source)
         rows = [(source, n, _encode((stamp, each))) for n, each in enumerate(arrivals, last + 1)]
         queries.in_bulk(self._connection, "INSERT INTO inbox VALUES {rows}", rows)
+        self._drop_through(source, last + len(rows) - MAX_FRAMES_PER_SOURCE)
+
+    def drop_oldest(self, source: str, count: int) -> bool:
+        """Whether there were any. The newest stays, so that the source's count still shows."""
+        sql = "SELECT min(number) FROM inbox WHERE source = ?"
+        first = self._connection.execute(sql, (source,)).get or 0
+        return self._drop_through(source, min(first + count, self.last_number(source)) - 1)
+
+    def _drop_through(self, source: str, number: int) -> bool:
         sql = "DELETE FROM inbox WHERE source = ? AND number <= ?"
-        self._connection.execute(sql, (source, last + len(rows) - MAX_FRAMES_PER_SOURCE))
+        self._connection.execute(sql, (source, number))
         if dropped := self._connection.changes():
             memory = SourceMemory(self._connection, source)
             memory.set(_DROPPED, (memory.get(_DROPPED) or 0) + dropped)
+        return bool(dropped)
 
     def last_number(self, source: str) -> int:
         """No number is used twice, so a reader can follow them."""
@@ -65,7 +75,7 @@ class Inbox:
 
     def _select(self, sql: str, *bindings: object) -> list[Letter]:
         rows = queries.all_rows(self._connection, sql, bindings)
-        return [Letter(source, number, *_decode(body)) for source, number, body in rows]
+        return [Letter(source, number, *decode_letter(body)) for source, number, body in rows]
 
     def __iter__(self) -> Iterator[Letter]:
         page = self.page_after(None)

@@ -5,7 +5,7 @@ from typing import Final, Generic, TypeVar
 
 import msgspec
 
-from waystation.store import queries
+from waystation.store import database, queries
 
 T = TypeVar("T", bound=Hashable)
 
@@ -44,7 +44,10 @@ class Interned(Generic[T]):
         if value is None:
             sql = f"SELECT body FROM {self._table} WHERE id = ?"
             body = self._connection.execute(sql, (number,)).get
-            value = self._decode(body)
+            try:
+                value = self._decode(body or "")
+            except ValueError:
+                raise database.unreadable(f"entry {number} of {self._table}") from None
             self._remember(number, value, body)
         return value
 

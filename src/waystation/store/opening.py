@@ -8,6 +8,7 @@ from waystation.config.database import Postgres
 from waystation.config.gateway import GatewayConfig
 from waystation.config.receiver import ReceiverConfig
 from waystation.errors import UserError
+from waystation.salvage.opening import for_command
 from waystation.store import database, schema
 from waystation.store.gateway import GatewayStore
 from waystation.store.queries import StoreError
@@ -35,14 +36,16 @@ def for_writing(config: ReceiverConfig) -> AbstractContextManager[ReceiverStore]
 def for_writing(config: GatewayConfig) -> AbstractContextManager[GatewayStore]: ...
 @contextmanager
 def for_writing(config: GatewayConfig | ReceiverConfig) -> Iterator[Any]:
-    kind, form = _kind(config)
-    if isinstance(config, ReceiverConfig) and config.database is not None:
+    path = config.store_path
+    if isinstance(config, GatewayConfig):
+        with for_command(path) as own:
+            yield own
+    elif config.database is not None:
         with _shared(config.database, writes=True) as store:
             yield store
-        return
-    path = config.store_path
-    with database.writer(path, form) as connection, database.explained(path):
-        yield kind(connection)
+    else:
+        with database.writer(path, schema.RECEIVER) as connection, database.explained(path):
+            yield ReceiverStore(connection)
 
 
 @contextmanager

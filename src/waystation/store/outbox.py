@@ -10,7 +10,7 @@ from msgspec import Struct
 from waystation import proof
 from waystation.model import INVALID, Record, RecordType
 from waystation.spans import Spans
-from waystation.store import queries
+from waystation.store import database, queries
 from waystation.store.base import Store
 from waystation.store.progress import MAX_TESTS, ORDINARY, URGENT, Progress, Replay
 from waystation.store.records import TYPE_NUMBERS
@@ -37,7 +37,10 @@ def lane_of(record: Record) -> int:
 
 def saved_progress(store: Store, upstream: str) -> Progress:
     body = store.connection.execute("SELECT body FROM upstreams WHERE name = ?", (upstream,)).get
-    return Progress() if body is None else msgspec.msgpack.decode(body, type=Progress)
+    try:
+        return Progress() if body is None else msgspec.msgpack.decode(body, type=Progress)
+    except ValueError:
+        raise database.unreadable(f"the progress of {upstream}") from None
 
 
 def stored_tests(store: Store, limit: int, through: int = sys.maxsize) -> list[Record]:

@@ -8,7 +8,7 @@ import msgspec
 
 from waystation.model import RECORD_TYPES, Key, Record
 from waystation.packing import Detail, Row, Shape, pack, unpack
-from waystation.store import queries
+from waystation.store import database, queries
 from waystation.store.interning import CACHE_BYTES, Interned
 
 TYPE_NUMBERS: Final = {name: number for number, name in enumerate(RECORD_TYPES)}
@@ -122,6 +122,12 @@ class Records:
         )
 
     def from_row(self, row: Sequence[Any]) -> Record:
+        try:
+            return self._from_row(row)
+        except (ValueError, RecursionError):
+            raise database.unreadable(f"record {row[0]}") from None
+
+    def _from_row(self, row: Sequence[Any]) -> Record:
         number, changed, revised, key_time, device, _, *numbers, shape, values, detail = row
         fingerprint, revision, flags, time, ingested_at, event = numbers
         record = unpack(

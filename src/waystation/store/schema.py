@@ -1,6 +1,7 @@
 """The store formats. A format's version is the number of its migrations that have been run.
 
-Never edit a released migration: append one. docs/architecture.md explains the layout.
+Never edit a released migration: append one, and have salvage/ read the older tables too.
+docs/architecture.md explains the layout.
 """
 
 from collections.abc import Callable

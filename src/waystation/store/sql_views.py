@@ -120,14 +120,14 @@ CREATE VIEW gateways AS SELECT gateway,
         moment('''(SELECT max(collected_at) FROM senders JOIN batches ON batches.id = last_batch
         WHERE senders.gateway = known.gateway)''')
     } AS collected_at,
-    clock_ms - heard_ms AS clock_ahead_ms, backlog, set_aside, undecodable, disk_free_mb
+    clock_ms - heard_ms AS clock_ahead_ms, backlog, set_aside, undecodable, disk_free_mb, lost
 FROM (SELECT gateway, CAST({contact} ->> 'heard_at' AS bigint) AS heard_ms,
         {contact} -> 'connected' = 'true' AS connected,
         CASE WHEN {pulse("interval")} > 31536000000 THEN 31536000000
             ELSE coalesce({pulse("interval")}, 0) END AS every,
         {pulse("time")} AS clock_ms, {pulse("backlog")} AS backlog,
         coalesce({pulse("set_aside")}, 0) AS set_aside, {pulse("undecodable")} AS undecodable,
-        {pulse("disk_free_mb")} AS disk_free_mb
+        {pulse("disk_free_mb")} AS disk_free_mb, coalesce({pulse("lost")}, 0) AS lost
     FROM (SELECT gateway FROM senders UNION SELECT gateway FROM contacts) AS names
     LEFT JOIN contacts USING (gateway)) AS known;
 """

@@ -35,7 +35,7 @@ class Account:
     ) -> None:
         mirrors = rules.traits.mirrors
         saved = saved_progress(store, name)
-        self.outbox = Outbox(store, name, mirrors)
+        self.name, self.outbox = name, Outbox(store, name, mirrors)
         # A receiver's places mean nothing to another kind of upstream, nor the other way round.
         self.progress = self._saved = saved if saved.mirrors == mirrors else Progress(mirrors)
         self.budget = Budget(rules.limits, saved.spent)

@@ -36,6 +36,10 @@ class Pulse(Struct, omit_defaults=True):
     interval: Natural = 0
     set_aside: Natural = 0
     urgent_since: Moment | None = None  # like `backlog_since`, of events and changes of liveness
+    disk_full: bool = False
+    lost: Natural = 0  # frames and records that will never reach this upstream
+    rebuilds: Natural = 0  # of its store, after damage
+    lost_at: Moment | None = None  # when either last rose
 
     @property
     def backlog_age(self) -> int:

@@ -48,6 +48,7 @@ TRAITS = Traits(
 )
 _MAX_ANSWER_BYTES = 128 * 1024
 _MAX_UNANSWERED_PULSES = 100
+_VOUCHING_TIMEOUT = 5.0
 _Answer: Any = Natural | Reply
 
 
@@ -68,7 +69,8 @@ class NativeLink(Link):
         welcome = messages.decode(await self._socket.get_message(), Welcome)
         self.holdings = Holdings(welcome.received, welcome.batches)
         if welcome.time is not None:
-            await sender.keeper.vouch(*_estimate(welcome.time, asked_at))
+            with trio.move_on_after(_VOUCHING_TIMEOUT):  # a store that takes no writes still drains
+                await sender.keeper.vouch(*_estimate(welcome.time, asked_at))
             self._clock_lag = welcome.time - sender.keeper.clock.stamp().at
 
     async def send(self, page: Page) -> None:

@@ -35,6 +35,8 @@ class Planner:
 
     def plan(self, taken: Progress, room: Room) -> Parcel:
         """`taken` counts the pages that are under way as done."""
+        if missing := Spans.run(0, self._store.missing_through):
+            taken = taken.covering([(lane, missing) for lane in taken.done])
         packer = Packer(self._store, self._outbox, self._rules, taken, room)
         for rank, lane, spans in self._waiting(taken, room, packer.parcel):
             if rank > room.rank:

@@ -1,15 +1,48 @@
 """The gateway's own heartbeat to one upstream."""
 
+import shutil
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Final
 
 import trio
 
+from waystation.clock import Stamp
+from waystation.store import losses, problems
+from waystation.store.gateway import GatewayStore
+from waystation.store.space import Pressure, measure
 from waystation.times import SECOND
+from waystation.upstreams.account import Account
 from waystation.upstreams.gate import Gate
 from waystation.upstreams.interface import Link, Pulse
 
 _NOTABLE_BACKLOG: Final = 10 * SECOND
+
+
+def take_pulse(
+    store: GatewayStore,
+    account: Account,
+    stamp: Stamp,
+    failing: dict[str, str],
+    unsaved_losses: int,
+) -> Pulse:
+    """It runs on the store's thread."""
+    outbox, progress, lost = account.outbox, account.progress, losses.read(store)
+    return Pulse(
+        stamp.at,
+        stamp.span.voucher,
+        *outbox.backlog(progress),
+        problems.count(store),
+        store.inbox.count_dropped(),
+        disk_free_mb=shutil.disk_usage(Path(store.connection.filename).parent).free // 10**6,
+        failing=failing,
+        set_aside=outbox.count_set_aside(),
+        urgent_since=outbox.urgent_since(progress),
+        disk_full=measure(store.connection).pressure >= Pressure.FULL,
+        lost=lost.for_upstream(account.name) + unsaved_losses,
+        rebuilds=lost.rebuilds,
+        lost_at=stamp.at if unsaved_losses else lost.last_at,
+    )
 
 
 class Pulser:

@@ -10,7 +10,7 @@ from waystation.config.gateway import GatewayConfig
 from waystation.identity import format_key
 from waystation.liveness.monitor import Sighting
 from waystation.model import Device
-from waystation.store import problems, summaries
+from waystation.store import losses, problems, summaries
 from waystation.store.base import Store
 from waystation.store.gateway import GatewayStore
 from waystation.store.outbox import Outbox, saved_progress
@@ -20,6 +20,7 @@ from waystation.timekeeping.correcting import EVIDENTLY_LIVE
 from waystation.timekeeping.judging import HARMLESS_SKEW
 from waystation.times import HOUR, SECOND, format_duration, format_time
 from waystation.views.devices import Config, sightings
+from waystation.views.losses import in_words, is_news
 from waystation.views.records import View
 
 
@@ -51,6 +52,8 @@ class _Advisor:
                     "that. Give it the true time with --set."
                 )
                 yield _item("gateway_clock", None, 1, detail, self._command("clock"))
+            if is_news((lost := losses.read(store)).last_at, stamp.at):
+                yield _item("lost", None, lost.total, in_words(lost), self._command("doctor"))
             for device, count, problem in problems.by_device(store):
                 detail = f"The latest: {problem}. Mend the device's profile, then decode again."
                 command = self._command("events", "--problems")
@@ -67,6 +70,9 @@ class _Advisor:
                 if not contact.is_live(times.now()):
                     detail = f"Gateway {gateway} was last heard at {format_time(contact.heard_at)}."
                     yield _item("gateway_dark", None, 1, detail, self._command("status"))
+                if is_news(contact.pulse.lost_at, contact.pulse.time):
+                    detail = f"Gateway {gateway} has had a full or damaged disk. Run there:"
+                    yield _item("lost", None, contact.pulse.lost, detail, "waystation status")
                 if count := contact.pulse.undecodable:
                     detail = f"Gateway {gateway} keeps frames that it cannot decode. Run there:"
                     yield _item("undecodable", None, count, detail, "waystation attention")

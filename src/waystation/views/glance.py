@@ -4,7 +4,9 @@ import shlex
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
+from waystation.store.losses import Losses
 from waystation.times import SECOND, format_duration, parse_moment
+from waystation.views import losses
 from waystation.views.devices import Config
 from waystation.views.records import View
 
@@ -59,7 +61,14 @@ class Glance:
                 what = f"{kind.removesuffix('s').capitalize()} {own}" if own else f"The {name}"
                 text = f"{what} {how} (since {self._ago(actor['since'])}): {actor['detail']}"
                 yield Line(text, self._command("doctor"))
-        if status["retention"]["short_of_space"]:
+        if status["salvaging"]:
+            yield Line("Its store is being salvaged. Older records come back bit by bit.")
+        if self._is_news(status["losses"]["last_at"]):
+            yield Line(losses.in_words(Losses(**status["losses"])), self._command("doctor"))
+        if status["retention"]["disk_full"]:
+            text = "The disk is full, so senders that can wait are held back."
+            yield Line(text, self._command("doctor"))
+        elif status["retention"]["short_of_space"]:
             yield Line("The store is short of space.", self._command("doctor"))
         if not status["clock_trusted"]:
             text = "Nothing vouches for its clock. Give it the true time with --set."
@@ -93,6 +102,11 @@ class Glance:
         yield from (
             f"says that {part} {_FAILED.get(how, how)}" for part, how in gateway["failing"].items()
         )
+        if gateway["disk_full"]:
+            yield "has a full disk"
+        if self._is_news(gateway["lost_at"]):
+            rebuilt = ", and has rebuilt its store" * bool(gateway["rebuilds"])
+            yield f"has lost {_count(gateway['lost'], 'reading')}{rebuilt}"
         if count := gateway["set_aside"]:
             yield f"keeps {_count(count, 'record')} that we refused"
         if count := gateway["undecodable"]:
@@ -160,6 +174,9 @@ class Glance:
         yield from lines[:_NAMED]
         if (more := len(lines) - _NAMED) > 0:
             yield Line(f"And {more:,} more.", self._command("status", "--json"))
+
+    def _is_news(self, time: str | None) -> bool:
+        return time is not None and losses.is_news(parse_moment(time), self._now)
 
     def _ago(self, time: str) -> str:
         span = self._now - parse_moment(time)

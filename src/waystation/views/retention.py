@@ -6,6 +6,7 @@ from waystation.clock import Stamp
 from waystation.config.gateway import GatewayConfig
 from waystation.retention.sweeping import is_short_of_space
 from waystation.store.gateway import GatewayStore
+from waystation.store.space import Pressure, measure
 from waystation.store.summaries import Summary, summarise
 from waystation.views.records import View
 
@@ -27,5 +28,6 @@ def show_retention(
         "raw_kept_ms": kept,
         "max_bytes": rules.size_limit(folder) if exists else rules.max_size,
         "short_of_space": exists and is_short_of_space(store, rules, folder),
+        "disk_full": exists and measure(store.connection).pressure >= Pressure.FULL,
         "removed": asdict(standing.removed),
     }

@@ -3,11 +3,13 @@
 from itertools import islice
 from typing import Final
 
+from msgspec.structs import asdict
+
 from waystation import control
 from waystation.config.gateway import GatewayConfig
 from waystation.config.receiver import ReceiverConfig
 from waystation.model import CONFLICT, INVALID
-from waystation.store import places, problems, queries
+from waystation.store import losses, places, problems, queries
 from waystation.store.base import Store
 from waystation.store.gateway import GatewayStore
 from waystation.store.outbox import Outbox, saved_progress
@@ -54,6 +56,9 @@ def gateway_status(config: GatewayConfig, store: GatewayStore) -> View:
             {name: view[name] for name in _PROBLEM_FIELDS}
             for view in (show_event(store, event) for event in recent)
         ],
+        "lost": losses.read(store).total,
+        "salvaging": bool(store.missing_through),
+        "losses": _show_losses(losses.read(store)),
         "retention": show_retention(config, store, stamp, records),
         "upstreams": upstreams,
         "actors": dict(sorted(actors.items())),
@@ -89,7 +94,15 @@ def _show_contact(contact: Contact | None) -> View:
         "undecodable": pulse.undecodable,
         "inbox_dropped": pulse.dropped,
         "failing": pulse.failing,
+        "disk_full": pulse.disk_full,
+        "lost": pulse.lost,
+        "rebuilds": pulse.rebuilds,
+        "lost_at": format_time(pulse.lost_at),
     }
+
+
+def _show_losses(lost: losses.Losses) -> View:
+    return asdict(lost) | {"last_at": format_time(lost.last_at)}
 
 
 def _totals(store: Store, records: list[Summary]) -> View:

@@ -13,8 +13,7 @@ import trio
 from waystation import control
 from waystation.config.gateway import GatewayConfig
 from waystation.errors import UserError
-from waystation.store import database, schema
-from waystation.store.gateway import GatewayStore
+from waystation.store import database
 
 _POLL: Final = 0.1
 _PATIENCE: Final = 60.0
@@ -71,14 +70,14 @@ class _StandIn:
 
     def run(self) -> None:
         logging.getLogger().addHandler(logging.NullHandler())  # the command shows what is down
-        with database.writer(self._config.store_path, schema.GATEWAY) as connection:
+        with database.locked(self._config.store_path):
             self.holds_store = True
-            trio.run(self._serve, GatewayStore(connection))
+            trio.run(self._serve)
 
-    async def _serve(self, store: GatewayStore) -> None:
-        from waystation.gateway import Gateway  # large, and usually one is running
+    async def _serve(self) -> None:
+        from waystation.running import Runner  # large, and usually one is running
 
         async with trio.open_nursery() as nursery:
-            await nursery.start(Gateway(self._config, store).serve)
+            await nursery.start(Runner(self._config).serve)
             await trio.to_thread.run_sync(self._stop.wait, abandon_on_cancel=True)
             nursery.cancel_scope.cancel()

@@ -35,6 +35,7 @@ _TOTALS: Final = {
     "undecodable": ("undecodable_frames", "Frames that are kept but could not be decoded."),
     "inbox": ("inbox_frames", "Frames of unknown senders."),
     "inbox_dropped": ("inbox_dropped_total", "Frames that the full inbox has dropped."),
+    "lost": ("lost_readings", "Frames and records lost to a full or damaged disk."),
 }
 _UPSTREAMS: Final = {
     "pending": ("upstream_pending", "Records that wait to be sent."),
@@ -50,6 +51,7 @@ _GATEWAYS: Final = {
     "is_live": ("gateway_live", "1 while its heartbeats come."),
     "as_of": ("gateway_heard_timestamp_seconds", "Its latest heartbeat."),
     "backlog": ("gateway_backlog", "Records that waited there at its latest heartbeat."),
+    "lost": ("gateway_lost_readings", "What it has lost to a full or damaged disk."),
 }
 _ACTORS: Final = {
     "is_failing": ("actor_failing", "1 while it is down or has crashed."),

@@ -18,6 +18,7 @@ _TITLES: Final = {
     "gateway_clock": "The gateway's clock may be wrong",
     "gateway_dark": "A gateway is dark",
     "undecodable": "Frames cannot be decoded",
+    "lost": "A disk was full or damaged",
     "set_aside": "Records were refused",
     "clock_ahead": "Readings are from the future",
     "clock_wrong": "Its clock is wrong",

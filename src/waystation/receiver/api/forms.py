@@ -120,6 +120,10 @@ class Gateway(TypedDict):
     undecodable: NotRequired[int]
     inbox_dropped: NotRequired[int]
     failing: NotRequired[dict[str, str]]
+    disk_full: NotRequired[bool]
+    lost: NotRequired[int]
+    rebuilds: NotRequired[int]
+    lost_at: NotRequired[Time | None]
 
 
 class Derived(TypedDict):

@@ -129,7 +129,7 @@ class _MqttLink(Link):
             self._has_warned = True
             log.warning("%s: the broker refuses our status_topic", self._sender.upstream)
         self._facts = {name: getattr(pulse, name) for name in pulse.__struct_fields__}
-        for name in ("time", "backlog_since", "urgent_since"):
+        for name in ("time", "backlog_since", "urgent_since", "lost_at"):
             self._facts[name] = times.format_time(self._facts[name])
         self._facts["interval_ms"] = self._facts.pop("interval")
         self._pulse = self._status()

@@ -130,6 +130,8 @@ class _ThingsBoardLink(Link):
             "set_aside": pulse.set_aside,
             "undecodable": pulse.undecodable,
             "dropped": pulse.dropped,
+            "lost": pulse.lost,
+            "rebuilds": pulse.rebuilds,
             "disk_free_mb": pulse.disk_free_mb,
             "clock": pulse.clock or "unsynced",
             "failing": sorted(pulse.failing)[:4],

@@ -1,0 +1,28 @@
+"""Losses in words, for as long as they are news."""
+
+from collections.abc import Iterator
+from typing import Final
+
+from waystation.store.losses import Losses
+from waystation.times import DAY
+
+_NEWS_FOR: Final = 30 * DAY
+
+
+def is_news(lost_at: int | None, now: int) -> bool:
+    return lost_at is not None and now - lost_at < _NEWS_FOR
+
+
+def in_words(lost: Losses) -> str:
+    return " ".join(_sentences(lost))
+
+
+def _sentences(lost: Losses) -> Iterator[str]:
+    if lost.rebuilds:
+        times = "once" if lost.rebuilds == 1 else f"{lost.rebuilds} times"
+        yield f"Its store was rebuilt {times}, which lost {lost.damaged:,} records."
+        yield "If that was for damage, replace the card."
+    if lost.frames or lost.records:
+        yield f"For want of room, it lost {lost.frames:,} frames and {lost.records:,} records."
+    for name, count in lost.withheld.items():
+        yield f"For want of room, {name} will not get {count:,} records that another upstream has."

@@ -1,0 +1,273 @@
+"""A damaged store is set aside, and all that can be read goes on as if nothing had happened."""
+
+import json
+import os
+import random
+import shutil
+
+import pytest
+
+from tests.support.disks import pages_of, small_disk, zero_pages
+from tests.support.inline import NOW, InlineGateway, InlineReceiver, message
+from tests.support.mqtt_wire import publish_all
+from tests.support.processes import source, wait_until, waystation
+from waystation.salvage import opening, rescuing, wal, wrecks
+from waystation.store import database, losses, schema
+from waystation.store.outbox import Outbox
+
+COUNT = 3000
+DERIVED = '[derive]\nrollups = ["1h"]\n'
+
+
+def reading(number):
+    """Some have no time, and some are too large for one page."""
+    time = {} if number % 7 == 0 else {"ts": NOW - 10**8 + number * 1000}
+    more = {"text": f"{number:05}" * 500} if number % 100 == 1 else {}
+    return message({"n": number, **time, **more}, f"probe-{number % 10}")
+
+
+@pytest.fixture(scope="module")
+def pristine(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pristine")
+    with InlineGateway(folder, DERIVED) as gateway:
+        for start in range(0, COUNT, 500):
+            gateway.take(*map(reading, range(start, start + 500)), at=NOW + start)
+        gateway.take(*map(reading, range(1, COUNT, 70)))
+        gateway.derive()
+        return folder, gateway.records()
+
+
+@pytest.fixture
+def store(pristine, tmp_path):
+    shutil.copytree(pristine[0], tmp_path, dirs_exist_ok=True)
+    return tmp_path / "ridge-1/waystation.db"
+
+
+def salvaged(store):
+    with opening.for_command(store, "it was damaged") as rebuilt:
+        assert rebuilt.connection.pragma("integrity_check") == "ok"
+        return rebuilt.salvaging.report
+
+
+def reopened(store):
+    """With what the daemon then does in the background."""
+    gateway = InlineGateway(store.parent.parent, DERIVED)
+    while gateway.pipeline.catch_up():
+        pass
+    gateway.derive()
+    return gateway
+
+
+def by_key(records):
+    return {each["key"]: (each["device"], each["time"], each["values"]) for each in records}
+
+
+def test_a_sound_store_comes_back_row_for_row(store):
+    def contents():
+        with database.reader(store, schema.GATEWAY) as connection:
+            tables = "store devices identities shapes records twins checkpoints lanes dirty"
+            return [{*connection.execute(f"SELECT * FROM {t}")} for t in tables.split()]
+
+    before, report = contents(), salvaged(store)
+    assert contents() == before
+    assert (report.saved, report.lost, report.damaged_tables) == (COUNT, 0, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        *((name, "leaf") for name in ("sqlite_schema", "store", "devices", "identities")),
+        *((name, "leaf") for name in ("shapes", "origins", "clocks", "memory", "lanes")),
+        *((name, kind) for name in ("records", "events") for kind in ("leaf", "overflow")),
+        *((name, "internal") for name in ("sqlite_schema", "records", "events", "records_by_key")),
+    ],
+)
+def test_no_single_page_costs_a_reading(store, pristine, name, kind):
+    pages = pages_of(store, name, kind)
+    zero_pages(store, [pages[0] if kind == "internal" else pages[len(pages) // 2]])
+    report = salvaged(store)
+    assert report.saved + report.lost == COUNT and report.lost < 30
+    with reopened(store) as gateway:
+        assert by_key(gateway.records()) == by_key(pristine[1])
+        assert losses.read(gateway.store).damaged == 0
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_damage_leaves_a_store_that_works_and_invents_nothing(store, pristine, seed):
+    chance, size = random.Random(seed), store.stat().st_size
+    with store.open("r+b") as file:
+        for _ in range(chance.choice([1, 3, 10])):
+            length = chance.choice([512, 1024, 4096, 65536])
+            junk = chance.choice([bytes(length), b"\xff" * length, chance.randbytes(length)])
+            os.pwrite(file.fileno(), junk, chance.randrange(size // length) * length)
+        file.truncate(chance.choice([size, size, chance.randrange(size)]))
+    salvaged(store)
+    with reopened(store) as gateway, InlineReceiver(store.parent) as receiver:
+        known = by_key(pristine[1])
+        assert all(known[key] == each for key, each in by_key(gateway.records()).items())
+        assert gateway.publish({"after": 1}).new == 1
+        gateway.deliver(receiver)
+        assert by_key(receiver.records()) == by_key(gateway.records())
+
+
+def test_a_salvage_survives_crashes_and_readings_that_come_again_meanwhile(store, pristine):
+    fault, crashes = "it was damaged", 0
+    for _ in range(100):
+        with database.locked(store), opening.opened(store, fault) as rebuilt:  # one step each
+            if not rebuilt.missing_through:
+                break
+        crashes += 1
+        fault = "it was damaged again" if crashes == 2 else None
+        with InlineGateway(store.parent.parent, DERIVED) as gateway:
+            gateway.take(reading(crashes * 7 + 1), at=NOW + 10**6)
+    with reopened(store) as gateway:
+        assert by_key(gateway.records()) == by_key(pristine[1]) and crashes > 4
+        firsts = {each["key"]: each["ingested_at"] for each in gateway.records()}
+        assert firsts == {each["key"]: each["ingested_at"] for each in pristine[1]}
+    assert all(wrecks.report_of(store.parent / f"damaged-{n}") for n in (1, 2))
+
+
+def test_nothing_old_passes_for_sent_before_it_is_back(store):
+    with database.locked(store), opening.opened(store, "it was damaged"):
+        pass
+    with InlineGateway(store.parent.parent) as gateway, InlineReceiver(store.parent) as receiver:
+        gateway.publish({"live": 1})
+        assert gateway.deliver(receiver) == 1
+        for _ in rescuing.rescue(gateway.store):
+            pass
+        gateway.deliver(receiver)
+        assert len(receiver.records()) == COUNT + 1
+
+
+def test_a_crash_while_setting_aside_is_made_good(store, pristine):
+    (store.parent / "damaged-1").mkdir()
+    with opening.for_command(store) as rebuilt:
+        assert rebuilt.salvaging.report.saved == COUNT
+    for _ in range(4):
+        salvaged(store)
+    assert sorted(each.name[-1] for each in store.parent.glob("damaged*")) == ["3", "4", "5"]
+
+
+def test_without_room_for_all_what_is_delivered_is_left_out(pristine, tmp_path):
+    with small_disk(tmp_path / "ridge-1", 20) as disk:
+        shutil.copytree(pristine[0], tmp_path, dirs_exist_ok=True)
+        with InlineGateway(tmp_path, "") as gateway, InlineReceiver(tmp_path) as receiver:
+            for start in range(0, 8000, 1000):
+                gateway.publish(*({"old": n, "pad": "x" * 500} for n in range(start, start + 1000)))
+            gateway.deliver(receiver)
+            Outbox(gateway.store, "hq", True).save(gateway.sent, {})
+            gateway.publish(*({"new": n} for n in range(500)))
+        report = salvaged(disk / "waystation.db")
+        assert report.left_out and not report.left_behind + report.lost
+        with InlineGateway(tmp_path, "") as gateway:
+            assert sum("new" in each for each in gateway.values()) == 500
+
+
+@pytest.fixture
+def killed(tmp_path):
+    """A store whose latest commits are only in its log."""
+    with InlineGateway(tmp_path, "") as gateway:
+        gateway.restart()
+        for start in range(0, 300, 10):
+            gateway.take(*map(reading, range(start, start + 10)))
+        shutil.copytree(gateway.config.data_dir, tmp_path / "killed")
+    return tmp_path / "killed/waystation.db"
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+@pytest.mark.parametrize("place", [0, 0.3, 0.7])
+def test_a_break_in_the_log_is_noticed_and_read_past(killed, place, has_index):
+    log = killed.with_name("waystation.db-wal")
+    assert wal.read(killed).fault is None
+    if not has_index:
+        killed.with_name("waystation.db-shm").unlink()
+    with log.open("r+b") as file:
+        os.pwrite(file.fileno(), bytes(1024 if place else 32), int(log.stat().st_size * place))
+    with opening.for_command(killed) as rebuilt:
+        assert "log is damaged" in rebuilt.salvaging.report.cause
+        assert rebuilt.salvaging.report.saved > 270
+
+
+def test_a_log_that_is_cut_short_is_noticed(killed):
+    log = killed.with_name("waystation.db-wal")
+    os.truncate(log, log.stat().st_size // 2)
+    with opening.for_command(killed) as rebuilt:
+        assert 100 < rebuilt.salvaging.report.saved < 200
+
+
+def publish(broker, numbers):
+    bodies = [json.dumps({"ts": NOW + n, "n": n}) for n in numbers]
+    publish_all(broker.port, [("devices/probe/telemetry", body) for body in bodies])
+
+
+@pytest.mark.parametrize("file", ["waystation.db", "waystation.db-wal"])
+@pytest.mark.parametrize("how", ["zeroed", "cut to nothing"])
+def test_the_files_are_kept_collecting_resumes_and_the_operator_is_told(site, broker, file, how):
+    gateway = site.gateway(source("mqtt", broker.url) + site.upstream()).start("subscribed")
+    publish(broker, range(100))
+    gateway.wait_for_records(100)
+    gateway.kill()
+    path = site.folder / "ridge-1-data" / file
+    path.write_bytes(content := bytes(path.stat().st_size * (how == "zeroed")))
+    receiver = site.receiver().start()
+    gateway.start("subscribed")
+    assert "the store is rebuilt" in gateway.log
+    assert (path.parent / "damaged-1" / file).read_bytes() == content
+    publish(broker, [100])
+    wait_until(lambda: 100 in [each["values"]["n"] for each in receiver.records()])
+    assert receiver.status()["gateways"]["ridge-1"]["rebuilds"] == 1
+    assert "lost" in [each["kind"] for each in gateway.ask("attention", "--json")[0]]
+
+
+def backlog(site, count):
+    with InlineGateway(site.folder, "") as filling:
+        for start in range(0, count, 1000):
+            filling.publish(*({"ts": NOW - 10**8 + n, "n": n} for n in range(start, start + 1000)))
+    (site.folder / "ridge-1").rename(site.folder / "ridge-1-data")
+    return site.folder / "ridge-1-data/waystation.db"
+
+
+def test_damage_in_the_middle_of_a_backlog_stops_nothing(site, broker):
+    store = backlog(site, 30_000)
+    zero_pages(store, pages_of(store, "records")[500:1000:200])
+    receiver = site.receiver().start()
+    gateway = site.gateway(source("mqtt", broker.url, name="sensors") + site.upstream())
+    gateway.start("the store is rebuilt").wait_for_log("subscribed")
+    publish(broker, [30_000])
+    found = receiver.wait_for_records(30_001)  # the lost ones are made again from their frames
+    assert sorted(each["values"]["n"] for each in found) == list(range(30_001))
+    assert {each["revision"] for each in found} == {1}
+    assert 0 < wrecks.report_of(store.parent / "damaged-1").lost < 100
+    gateway.stop()
+
+
+def test_a_dead_card_is_salvaged_elsewhere_and_replaying_doubles_nothing(site):
+    store = backlog(site, 2000)
+    receiver, gateway = site.receiver().start(), site.gateway(site.upstream()).start()
+    gateway.wait_until_delivered()
+    gateway.stop()
+    zero_pages(store, [1, *pages_of(store, "records")[10:13]])
+    card = site.folder / "card"
+    shutil.copytree(store.parent, card / "var/lib/waystation")
+    before = {path: path.read_bytes() for path in card.rglob("*") if path.is_file()}
+
+    report = json.loads(waystation("salvage", card, cwd=site.folder).stdout)
+    assert report["saved"] + report["lost"] == 2000 and 0 < report["lost"] < 100
+    assert {path: path.read_bytes() for path in card.rglob("*") if path.is_file()} == before
+    waystation("export", "-c", "salvaged/gateway.toml", "saved.wsb", cwd=site.folder)
+    held = receiver.records("--all")
+    assert receiver.ask("import", site.folder / "saved.wsb")
+    assert receiver.records("--all") == held and len(held) == 2000
+
+    assert "exists" in waystation("salvage", card, cwd=site.folder).stderr
+    for wrong, said in ("received.db", "a receiver's store"), ("saved.wsb", "Nothing can be read"):
+        assert said in waystation("salvage", wrong, "--to", "other", cwd=site.folder).stderr
+
+
+def test_an_operator_can_have_the_store_rebuilt_whether_or_not_the_gateway_runs(site):
+    backlog(site, 1000)
+    gateway = site.gateway()
+    assert gateway.ask("salvage")[0]["saved"] == 1000
+    assert gateway.start().ask("salvage")[0]["saved"] == 1000
+    gateway.wait_for_log("ready for commands", 2)
+    assert gateway.status()["losses"]["rebuilds"] == 2
