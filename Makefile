@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin:/usr/sbin
 
-.PHONY: demo test lint bench bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year bench-views wheel-check bundle vm-test servers clean
+.PHONY: demo test lint bench bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year bench-views bench-damage wheel-check bundle vm-test servers clean
 
 demo: .venv/runtime  ## A gateway, a receiver and simulated devices
 	@$(BIN)/python -m tests.demo
@@ -17,7 +17,7 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year bench-views
+bench: bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year bench-views bench-damage
 
 bench-peer: .venv/dev servers  ## Workload W beside ThingsBoard's gateway
 	$(BIN)/python -m tests.bench $(BENCH_ARGS)
@@ -42,6 +42,9 @@ bench-year: .venv/dev servers  ## Disk and memory over a simulated year
 
 bench-views: .venv/dev servers  ## Commands and pages on a store of 5,000,000 records
 	$(BIN)/python -m tests.bench.views
+
+bench-damage: .venv/dev servers  ## What zeroed pages cost, and salvage of a large store
+	$(BIN)/python -m tests.bench.damage
 
 wheel-check: .venv/dev  ## Build the wheel and run it from outside the checkout
 	tools/check-wheel
