@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin:/usr/sbin
 
-.PHONY: demo test lint bench bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year bench-views bench-damage wheel-check bundle vm-test servers clean
+.PHONY: demo test lint fuzz bench bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year bench-views bench-damage wheel-check bundle vm-test servers clean
 
 demo: .venv/runtime  ## A gateway, a receiver and simulated devices
 	@$(BIN)/python -m tests.demo
@@ -16,6 +16,9 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+fuzz: .tools/fuzz  ## A million inputs for each parser, as in FUZZ_ARGS="json tts --runs 50000"
+	PYTHONPATH=.tools/fuzz $(BIN)/python -m tests.fuzz $(FUZZ_ARGS)
 
 bench: bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year bench-views bench-damage
 
@@ -78,3 +81,6 @@ clean:
 
 .tools/vm/bumble: | .venv/dev
 	$(PIP) --target $@ bumble==0.0.236
+
+.tools/fuzz: | .venv/dev
+	$(PIP) --target $@ atheris==3.0.0
