@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin:/usr/sbin
 
-.PHONY: demo test lint fuzz bench bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year bench-views bench-damage wheel-check bundle vm-test servers clean
+.PHONY: demo test lint simulate kills soak fuzz bench bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year bench-views bench-damage wheel-check bundle vm-test servers clean
 
 demo: .venv/runtime  ## A gateway, a receiver and simulated devices
 	@$(BIN)/python -m tests.demo
@@ -19,6 +19,15 @@ lint: .venv/dev
 
 fuzz: .tools/fuzz  ## A million inputs for each parser, as in FUZZ_ARGS="json tts --runs 50000"
 	PYTHONPATH=.tools/fuzz $(BIN)/python -m tests.fuzz $(FUZZ_ARGS)
+
+simulate: .venv/dev  ## 10,000 simulated power cuts, among all other faults
+	$(BIN)/python -m tests.simulation $(SIMULATE_ARGS)
+
+kills: .venv/dev servers  ## 200 real kills of a gateway under load
+	$(BIN)/python -m tests.simulation.kills
+
+soak: .venv/dev servers  ## Half an hour of the real daemon, with every actor and random faults
+	$(BIN)/python -m tests.simulation.soak --minutes 30
 
 bench: bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year bench-views bench-damage
 
