@@ -17,7 +17,9 @@ from waystation.clock import Stamp
 from waystation.config.gateway import HEARTBEAT_SOURCE
 from waystation.intake.batches import Batch
 from waystation.intake.redecoding import Redecoding
-from waystation.store import blocks, filling, listing, opening, problems, summaries
+from waystation.salvage import beginning, rescuing
+from waystation.salvage.opening import opened
+from waystation.store import blocks, database, filling, listing, opening, problems, summaries
 from waystation.timekeeping.correcting import Curation
 from waystation.timekeeping.jobs import take_step
 from waystation.times import DAY, HOUR, MINUTE
@@ -167,6 +169,39 @@ def test_frames_that_turn_bad_in_a_filled_block_are_counted(gateway):
     gateway.restart('[devices.probe]\nprofile = "nmea"')
     decode_again(gateway)
     assert problems.count(gateway.store) == 10
+
+
+def test_a_salvage_and_its_gap_in_the_ids_leave_answers_exact(gateway, monkeypatch):
+    monkeypatch.setattr(beginning, "_SPARE_IDS", 10**9)
+    monkeypatch.setattr(rescuing, "_PAGES_PER_STEP", 1)
+    chance, path = random.Random(1), gateway.config.store_path
+    gateway.publish(*[{"ts": START + n, "t": 1} for n in range(100)], b"{")
+    gateway.close()
+    with database.locked(path), opened(path, "it was damaged"):
+        pass
+    gateway.restart()
+    store = gateway.store
+    with store.transaction():
+        store.connection.execute("DELETE FROM block_sizes")
+        store.connection.executemany(
+            "INSERT INTO block_sizes VALUES (?)", [(4**n,) for n in range(1, 15)]
+        )
+    for step, _ in enumerate(rescuing.rescue(store)):
+        gateway.publish({"ts": START + 1000 + step, "u": 1}, b"[%d" % step)
+        assert len(filling.steps_due(store)) < 500
+        filling.fill_all(store)
+        check(store, chance)
+    assert step > 3 and not filling.steps_due(store)
+    assert sum(each.count for each in summaries.summarise(store)) == 101 + step
+
+
+def test_a_larger_block_that_would_save_little_keeps_no_rows(gateway):
+    use_small_blocks(gateway.store)
+    gateway.take(*[message({"ts": START + n, "t": 1}, f"d{n % 8}") for n in range(64)])
+    filling.fill_all(gateway.store)
+    sql = "SELECT size, count(*) FROM reading_summaries GROUP BY size"
+    assert dict(gateway.store.connection.execute(sql)) == {4: 63, 32: 16}
+    check(gateway.store, random.Random(1))
 
 
 def test_daemons_fill_blocks_and_fill_them_again_after_a_curation(site, database_url):

@@ -97,7 +97,7 @@ def check_gateway(store, chance):
     assert worst == store.lateness.by_device(measured, head)
     for mirrors in (False, True):
         done = {
-            lane: Spans(tuple(sorted({*chance.choices([0, *range(head + 1)], k=6)})[:6]))
+            lane: Spans(tuple(sorted({*chance.choices(range(head + 1), k=6)})[:6]))
             for lane in (URGENT, ORDINARY)
         }
         done = {lane: Spans(each.edges[: len(each) * 2]) for lane, each in done.items()}

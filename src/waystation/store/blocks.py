@@ -3,6 +3,9 @@
 A full block is summarised in the background, and a few blocks together make a larger one. When a
 row changes, a trigger strikes off the blocks that hold it. A reader takes the largest blocks that
 are left, and scans the rest by the same SQL, so its answer is exact however far filling has come.
+
+A stretch of ids with no rows, as retention or a salvage leaves, is filled as one large block. A
+larger block that would not halve the rows of its parts is hollow: its parts stand for it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -35,7 +38,7 @@ class Recipe(NamedTuple):
     table: str
     source: str  # from after FROM up to and including a condition
     key: str  # the source's id
-    head: str  # a query for an id up to which no more rows can appear unnoticed
+    ids: str  # the table whose id that is. Below its highest, no row can appear unnoticed.
     groups: Mapping[str, str]
     figures: Mapping[str, tuple[str, str]]  # sum, min or max, and of what
 
@@ -54,6 +57,8 @@ class Blocks:
         self.smallest = self._sizes[0]
         self._groups = ", ".join(recipe.groups)
         self._columns = ", ".join([*recipe.groups, *recipe.figures])
+        # It says nothing unless the block is filled.
+        self._is_hollow = f"summaries = 'hollow {recipe.table}'"
 
     def query(self, select: str, condition: str = "true", *, smallest: bool = False) -> list[Any]:
         """Run `select`, in which {parts} stands for summaries that cover every row once.
@@ -73,9 +78,8 @@ class Blocks:
                 known = f"""SELECT number FROM blocks WHERE summaries = '{table}' AND size =
                     {self.smallest} AND number <= {filled[-1].run[1] // self.smallest}"""
                 parts.append(f"size = {self.smallest} AND number IN ({known})")
-            for size, alike in () if smallest else groupby(sorted(filled), attrgetter("size")):
-                numbers = ",".join(str(block.number) for block in alike)
-                parts.append(f"size = {size} AND number IN ({numbers})")
+            elif filled:
+                parts += self._holding(filled)
             parts = [f"SELECT {columns} FROM {table} WHERE {p} AND {condition}" for p in parts]
             parts += [self._scan(gap, condition, smallest) for gap in gaps]
             sql = select.replace("{parts}", f"({' UNION ALL '.join(parts)}) AS parts")
@@ -101,14 +105,16 @@ class Blocks:
         table, connection = self._recipe.table, self._connection
         if block.run[1] > self._head() or self._filled_among([block]):
             return
-        sql = self._scan(block.run, "true", numbered=False)
-        if parts := self._parts(block):
+        connection.execute(f"DELETE FROM blocks WHERE {self._is_hollow} AND {_among([block])}")
+        if self._is_empty(block):
+            self._forget_all_within(block)
+            fresh = set()
+        elif parts := self._parts(block):
             if len(self._filled_among(parts)) < len(parts):
                 return
-            figures = (f"{merge}({name})" for name, (merge, _) in self._recipe.figures.items())
-            sql = f"""SELECT {self._groups}, {", ".join(figures)} FROM {table}
-                WHERE {_among(parts)} GROUP BY {self._groups}"""
-        fresh = set(queries.all_rows(connection, sql))
+            fresh = self._merge(block, parts)
+        else:
+            fresh = set(queries.all_rows(connection, self._scan(block.run, "true", numbered=False)))
         ours = f"FROM {table} WHERE {_among([block])}"
         # Most of a block that is filled again is as it was, and need not be written.
         old = set(queries.all_rows(connection, f"SELECT {self._columns} {ours}"))
@@ -118,8 +124,48 @@ class Blocks:
         queries.insert(connection, table, [(*block, *row) for row in sorted(fresh - old)])
         connection.execute("INSERT INTO blocks VALUES (?, ?, ?)", (table, *block))
 
+    def _merge(self, block: Block, parts: list[Block]) -> set[Any]:
+        """Nothing, if that makes it hollow."""
+        table, connection = self._recipe.table, self._connection
+        rows = " UNION ALL ".join(
+            f"SELECT {self._columns} FROM {table} WHERE {each}" for each in self._holding(parts)
+        )
+        figures = (f"{merge}({name})" for name, (merge, _) in self._recipe.figures.items())
+        sql = f"""SELECT {self._groups}, {", ".join(figures)}, count(*) FROM ({rows}) AS parts
+            GROUP BY {self._groups}"""
+        merged = queries.all_rows(connection, sql)
+        if 2 * len(merged) <= max(sum(row[-1] for row in merged), self.smallest // 4):
+            return {row[:-1] for row in merged}
+        connection.execute("INSERT INTO blocks VALUES (?, ?, ?)", (f"hollow {table}", *block))
+        return set()
+
+    def _holding(self, filled: list[Block]) -> list[str]:
+        """Conditions for the rows of these blocks, one for each size."""
+        sql = f"SELECT size, number FROM blocks WHERE {self._is_hollow}"
+        hollow, solid = set(queries.all_rows(self._connection, sql)), []
+        while filled:
+            solid += [block for block in filled if block not in hollow]
+            filled = [part for block in filled if block in hollow for part in self._parts(block)]
+        return [
+            f"size = {size} AND number IN ({','.join(str(block.number) for block in alike)})"
+            for size, alike in groupby(sorted(solid), attrgetter("size"))
+        ]
+
+    def _forget_all_within(self, block: Block) -> None:
+        table, (after, last) = self._recipe.table, block.run
+        for size in self._sizes[: self._sizes.index(block.size)]:
+            within = _among([Block(size, n // size) for n in (after + 1, last)])
+            ours = f"summaries IN ('{table}', 'hollow {table}')"
+            self._connection.execute(f"DELETE FROM {table} WHERE {within}")
+            self._connection.execute(f"DELETE FROM blocks WHERE {ours} AND {within}")
+
     def _head(self) -> int:
-        return self._connection.execute(self._recipe.head).get or 0
+        return self._connection.execute(f"SELECT max(id) FROM {self._recipe.ids}").get or 0
+
+    def _is_empty(self, block: Block) -> bool:
+        after, last = block.run
+        sql = f"SELECT min(id) FROM {self._recipe.ids} WHERE id > {after}"
+        return bool((self._connection.execute(sql).get or 0) > last)
 
     def _walk(self, head: int, blocks: list[Block] | None = None) -> Iterator[tuple[Block, bool]]:
         """In the order of their ids, and whether each is filled. If it is not, its parts first."""
@@ -127,7 +173,8 @@ class Blocks:
             blocks = [Block(self._sizes[-1], n) for n in range(head // self._sizes[-1] + 1)]
         filled = self._filled_among(blocks)
         for block in blocks:
-            if block.number not in filled and (parts := self._parts(block)):
+            parts = [] if block.number in filled else self._parts(block)
+            if parts and not (block.run[1] < head and self._is_empty(block)):
                 yield from self._walk(head, [each for each in parts if each.run[0] < head])
             yield block, block.number in filled
 

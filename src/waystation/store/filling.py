@@ -20,6 +20,8 @@ _PAUSE: Final = 2.0  # seconds, in which a burst of changes may end
 
 def steps_due(store: Store, *, only_pressing: bool = False) -> list[Callable[[], None]]:
     """Each is a short transaction, and harmless whatever has happened since."""
+    if store.missing_through:  # a salvage adds old ids, which strikes off nothing
+        return []
     fills: list[Callable[[], None]] = []
     recipes = [READINGS, CHANGES]
     if isinstance(store, GatewayStore):

@@ -4,6 +4,8 @@ Each full block of the change sequence has a count of the records that stand in 
 ever leave such a block, and a trigger counts them off.
 """
 
+from bisect import bisect_left, bisect_right
+
 from waystation.spans import Spans
 from waystation.store import blocks, queries
 from waystation.store.blocks import Block
@@ -21,8 +23,9 @@ def count_pending(store: GatewayStore, upstream: str, progress: Progress) -> int
         for lane in (URGENT, ORDINARY):
             done, whole = progress.done[lane], []
             bindings = done.unbroken // size, progress.mirrors, lane
-            sizes_done = _sizes_by_block(done, size)
-            for number, count in queries.all_rows(store.connection, sql, bindings):
+            counts = dict(queries.all_rows(store.connection, sql, bindings))
+            sizes_done = _sizes_by_block(done, size, sorted(counts))
+            for number, count in counts.items():
                 if sizes_done.get(number, 0) < size / 2:
                     whole.append(Block(size, number).run)
                     total += count
@@ -33,9 +36,14 @@ def count_pending(store: GatewayStore, upstream: str, progress: Progress) -> int
 
 
 def due(store: GatewayStore) -> list[Block]:
-    size = blocks.sizes(store.connection)[0]
-    first = store.connection.execute("SELECT max(number) + 1 FROM places").get or 0
-    return [Block(size, number) for number in range(first, (store.records.head() + 1) // size)]
+    """Those in which no record stands are passed over."""
+    size, found = blocks.sizes(store.connection)[0], []
+    number = store.connection.execute("SELECT max(number) + 1 FROM places").get or 0
+    end = (store.records.head() + 1) // size
+    while number < end and (number := _next_place(store, number * size, end * size) // size) < end:
+        found.append(Block(size, number))
+        number += 1
+    return found
 
 
 def fill(store: GatewayStore, block: Block) -> None:
@@ -49,6 +57,15 @@ def fill(store: GatewayStore, block: Block) -> None:
     queries.insert(store.connection, "places", rows)
 
 
+def _next_place(store: GatewayStore, first: int, otherwise: int) -> int:
+    sql = "SELECT min({0}) FROM records WHERE {0} >= ?"
+    found = (
+        store.connection.execute(sql.format(column), (first,)).get
+        for column in ("id", "changed", "revised")
+    )
+    return int(min(filter(None, found), default=otherwise))
+
+
 def _count(store: GatewayStore, outbox: Outbox, lane: int, spans: Spans) -> int:
     """The records of a lane that stand in these places."""
     everything = Spans.run(0, store.records.head())
@@ -56,11 +73,12 @@ def _count(store: GatewayStore, outbox: Outbox, lane: int, spans: Spans) -> int:
     return outbox.count_pending(Progress(done=done))
 
 
-def _sizes_by_block(done: Spans, size: int) -> dict[int, int]:
-    """From the first block that is not all done."""
+def _sizes_by_block(done: Spans, size: int, numbers: list[int]) -> dict[int, int]:
+    """Of these blocks, which are in order."""
     sizes: dict[int, int] = {}
     for after, through in done:
-        for number in range(max(after + 1, done.unbroken) // size, through // size + 1):
+        first = bisect_left(numbers, (after + 1) // size)
+        for number in numbers[first : bisect_right(numbers, through // size)]:
             start, end = Block(size, number).run
             sizes[number] = sizes.get(number, 0) + min(through, end) - max(after, start)
     return sizes

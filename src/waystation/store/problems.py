@@ -11,7 +11,7 @@ PROBLEMS: Final = Recipe(
     """remarks INDEXED BY remarks_with_problem CROSS JOIN events
         WHERE events.id = event AND problem IS NOT NULL""",
     "event",
-    "SELECT max(id) FROM events",
+    "events",
     {"origin": "origin"},
     {"count": ("sum", "1"), "last_event": ("max", "event")},
 )

@@ -17,14 +17,13 @@ from waystation.times import EARLIEST, HOUR
 # Spelt as in `records_by_time`. A record with no readable time stands at its key's.
 TIME: Final = "(key_time + coalesce(time_offset, 0))"
 _LEAD: Final = "(time_offset - ingest_offset)"
-_HEAD: Final = "SELECT max(id) FROM records"
 _READINGS: Final = f"WHERE flags & {RETRACTED} = 0 AND type + 0 < {LIVENESS}"
 
 READINGS: Final = Recipe(
     "reading_summaries",
     f"records NOT INDEXED {_READINGS}",
     "id",
-    _HEAD,
+    "records",
     {
         "device": "device",
         "shape": "shape",
@@ -50,7 +49,7 @@ CHANGES: Final = Recipe(
     "liveness_summaries",
     f"records NOT INDEXED WHERE flags & {RETRACTED} = 0 AND type + 0 = {LIVENESS}",
     "id",
-    _HEAD,
+    "records",
     {"device": "device", "shape": "shape"},
     {
         "last_id": ("max", "id"),
