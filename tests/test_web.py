@@ -12,22 +12,16 @@ import pytest
 import trio
 import trio.testing
 from paho.mqtt.publish import single
-from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import showcase
 from tests.support.processes import TOKEN, source, wait_until
-from tests.support.showcase import PASSWORD, Web, serve
+from tests.support.showcase import PASSWORD, Web, samples, serve
 from waystation.config.table import ConfigError, Table
 from waystation.times import DAY
 from waystation.web import access, reading, surveys
 from waystation.web.service import build
 
 LOGIN = urlencode({"password": PASSWORD})
-
-
-def samples(text):
-    families = text_string_to_metric_families(text)
-    return {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
 
 
 def links(page, to):
@@ -132,6 +126,10 @@ def test_login_over_tls_outlasts_a_restart_and_limits_guesses(site, certificates
     assert [status(path) for path in ("/", "/metrics", "/health")] == [401, 401, 200]
     assert (status("/metrics", **bearer), status("/", **bearer)) == (200, 401)
     assert status("/", LOGIN, sec_fetch_site="cross-site") == 403
+    for origin, answer in {"http://box:8780": 303, "http://other": 403, "null": 403}.items():
+        assert status("/", LOGIN, host="box:8780", origin=origin) == answer
+    assert status("/", LOGIN, origin="http://proxy") == 303
+    assert status("/logout", "", origin="http://other", x_forwarded_host="proxy") == 403
     assert status("/", "password=" + "x" * 20_000) == 413
     answer = web.get("/devices?q=a", LOGIN, tls)
     assert (answer.status, answer.headers["location"]) == (303, "./devices?q=a")
@@ -141,6 +139,7 @@ def test_login_over_tls_outlasts_a_restart_and_limits_guesses(site, certificates
 
     assert [status("/", "password=wrong") for _ in range(6)] == [401] * 5 + [429]
     assert (status("/", LOGIN), status("/", cookie=cookie)) == (429, 200)
+    assert [status("/metrics", authorization="Bearer old") for _ in range(6)] == [401] * 5 + [429]
     gateway.stop()
     serve(gateway)
     assert status("/", cookie=cookie) == 200

@@ -5,6 +5,8 @@ import math
 import random
 from typing import NamedTuple
 
+from prometheus_client.parser import text_string_to_metric_families
+
 from tests.support.broker import free_port
 from tests.support.inline import InlineGateway, message
 from waystation.times import HOUR, MINUTE, now
@@ -45,6 +47,11 @@ class Web:
             return Answer(answer.status, answer.read().decode(), answer.headers)
         finally:
             link.close()
+
+
+def samples(text):
+    families = text_string_to_metric_families(text)
+    return {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
 
 
 def serve(daemon):

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 from waystation import model, times
 from waystation.config.gateway import GatewayConfig
+from waystation.config.receiver import ReceiverConfig
 from waystation.identity import format_key
 from waystation.liveness.monitor import Sighting
 from waystation.model import Device
-from waystation.store import losses, problems, summaries
+from waystation.store import problems, summaries
 from waystation.store.base import Store
 from waystation.store.gateway import GatewayStore
 from waystation.store.outbox import Outbox, saved_progress
@@ -20,16 +21,18 @@ from waystation.timekeeping.correcting import EVIDENTLY_LIVE
 from waystation.timekeeping.judging import HARMLESS_SKEW
 from waystation.times import HOUR, SECOND, format_duration, format_time
 from waystation.views.devices import Config, sightings
-from waystation.views.losses import in_words, is_news
+from waystation.views.disks import own_troubles, reported_troubles
 from waystation.views.records import View
+from waystation.views.retention import is_disk_full
+from waystation.views.status import gateways_heard, show_disk
 
 
 def attention(config: Config, store: Store) -> list[View]:
     by_device: defaultdict[int, list[Summary]] = defaultdict(list)
-    for summary in summaries.summarise(store):
+    for summary in (everything := summaries.summarise(store)):
         by_device[summary.device].append(summary)
     seen, advisor = sightings(config, store), _Advisor(config, store)
-    items = list(advisor.about_the_gateways())
+    items = list(advisor.about_the_gateways(everything))
     for device in store.devices.all():
         number, records = device.id, by_device[device.id]
         items += advisor.about_its_clock(device, records, seen.get(number))
@@ -43,7 +46,7 @@ class _Advisor:
         self._store = store
         self._has_assignments = any(store.corrections.book.assignments.values())
 
-    def about_the_gateways(self) -> Iterator[View]:
+    def about_the_gateways(self, records: list[Summary]) -> Iterator[View]:
         config, store = self._config, self._store
         if isinstance(store, GatewayStore) and isinstance(config, GatewayConfig):
             if not (stamp := store.clock(config.trust_system).stamp()).span.trusted:
@@ -52,8 +55,7 @@ class _Advisor:
                     "that. Give it the true time with --set."
                 )
                 yield _item("gateway_clock", None, 1, detail, self._command("clock"))
-            if is_news((lost := losses.read(store)).last_at, stamp.at):
-                yield _item("lost", None, lost.total, in_words(lost), self._command("doctor"))
+            yield from self._about_the_disk(show_disk(config, store, stamp, records), stamp.at)
             for device, count, problem in problems.by_device(store):
                 detail = f"The latest: {problem}. Mend the device's profile, then decode again."
                 command = self._command("events", "--problems")
@@ -65,20 +67,29 @@ class _Advisor:
                 if count := outbox.count_set_aside():
                     detail = f"Upstream {name} refused these. Mend the cause, then retry."
                     yield _item("set_aside", None, count, detail, self._command("set-aside", name))
-        elif isinstance(store, ReceiverStore):
-            for gateway, contact in store.contacts().items():
-                if not contact.is_live(times.now()):
-                    detail = f"Gateway {gateway} was last heard at {format_time(contact.heard_at)}."
-                    yield _item("gateway_dark", None, 1, detail, self._command("status"))
-                if is_news(contact.pulse.lost_at, contact.pulse.time):
-                    detail = f"Gateway {gateway} has had a full or damaged disk. Run there:"
-                    yield _item("lost", None, contact.pulse.lost, detail, "waystation status")
-                if count := contact.pulse.undecodable:
-                    detail = f"Gateway {gateway} keeps frames that it cannot decode. Run there:"
-                    yield _item("undecodable", None, count, detail, "waystation attention")
-                if count := contact.pulse.set_aside:
-                    detail = f"Gateway {gateway} keeps records that we refused. Run there:"
-                    yield _item("set_aside", None, count, detail, "waystation set-aside")
+        elif isinstance(store, ReceiverStore) and isinstance(config, ReceiverConfig):
+            yield from self._about_the_disk({"disk_full": is_disk_full(store)}, times.now())
+            for name, gateway in gateways_heard(config, store).items():
+                if gateway["as_of"]:
+                    yield from self._about_a_far_gateway(name, gateway)
+
+    def _about_the_disk(self, status: View, now: int) -> Iterator[View]:
+        for kind, text, count in own_troubles(status, now):
+            command = self._command("status" if kind == "salvaging" else "doctor")
+            yield _item(kind, None, count, text, command)
+
+    def _about_a_far_gateway(self, name: str, gateway: View) -> Iterator[View]:
+        if gateway["liveness"] != "live":
+            detail = f"Gateway {name} was last heard at {gateway['as_of']}."
+            yield _item("gateway_dark", None, 1, detail, self._command("status"))
+        for kind, text, count in reported_troubles(name, gateway):
+            yield _item(kind, None, count, f"{text} Run there:", "waystation status")
+        if count := gateway["undecodable"]:
+            detail = f"Gateway {name} keeps frames that it cannot decode. Run there:"
+            yield _item("undecodable", None, count, detail, "waystation attention")
+        if count := gateway["set_aside"]:
+            detail = f"Gateway {name} keeps records that we refused. Run there:"
+            yield _item("set_aside", None, count, detail, "waystation set-aside")
 
     def about_its_clock(
         self, device: Device, records: list[Summary], sighting: Sighting | None

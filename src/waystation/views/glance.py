@@ -4,14 +4,13 @@ import shlex
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
-from waystation.store.losses import Losses
 from waystation.times import SECOND, format_duration, parse_moment
-from waystation.views import losses
 from waystation.views.devices import Config
+from waystation.views.disks import own_troubles, reported_troubles
 from waystation.views.records import View
+from waystation.views.words import FAILURES, counted, failure
 
 _NAMED: Final = 10  # of a fleet's gateways, in each list
-_FAILED: Final = {"down": "is down", "crashed": "has crashed"}
 
 
 class Line(NamedTuple):
@@ -25,10 +24,6 @@ def size_in_words(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:,.1f} TB"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 class Glance:
@@ -56,41 +51,37 @@ class Glance:
         if not status["running"]:
             yield Line("It is not running, so it hears and sends nothing.", self._command("run"))
         for name, actor in status["actors"].items():
-            if how := _FAILED.get(actor["state"]):
-                kind, _, own = name.partition(".")
-                what = f"{kind.removesuffix('s').capitalize()} {own}" if own else f"The {name}"
-                text = f"{what} {how} (since {self._ago(actor['since'])}): {actor['detail']}"
+            if (state := actor["state"]) in FAILURES:
+                since = self._ago(actor["since"])
+                text = f"{failure(name, state)} (since {since}): {actor['detail']}"
                 yield Line(text, self._command("doctor"))
-        if status["salvaging"]:
-            yield Line("Its store is being salvaged. Older records come back bit by bit.")
-        if self._is_news(status["losses"]["last_at"]):
-            yield Line(losses.in_words(Losses(**status["losses"])), self._command("doctor"))
-        if status["retention"]["disk_full"]:
-            text = "The disk is full, so senders that can wait are held back."
-            yield Line(text, self._command("doctor"))
-        elif status["retention"]["short_of_space"]:
-            yield Line("The store is short of space.", self._command("doctor"))
+        yield from self._disks_faults()
         if not status["clock_trusted"]:
             text = "Nothing vouches for its clock. Give it the true time with --set."
             yield Line(text, self._command("clock"))
         for name, upstream in status["upstreams"].items():
             if count := upstream["set_aside"]:
-                text = f"Upstream {name} refused {_count(count, 'record')}."
+                text = f"Upstream {name} refused {counted(count, 'record')}."
                 yield Line(text, self._command("set-aside", name))
         for latest in status["recent_problems"][:1]:
             text = (
-                f"It keeps {_count(status['undecodable'], 'bad frame')}. The latest came from "
+                f"It keeps {counted(status['undecodable'], 'bad frame')}. The latest came from "
                 f"{latest['device'] or latest['source']} {self._ago(latest['ingested_at'])}: "
             )
             yield Line(text + latest["problem"], self._command("events", "--problems"))
 
+    def _disks_faults(self) -> Iterator[Line]:
+        for each in own_troubles(self._status, self._now):
+            yield Line(each.text, None if each.kind == "salvaging" else self._command("doctor"))
+
     def _fleets_faults(self) -> Iterator[Line]:
-        faults = [
-            Line(f"Gateway {name} {fault}.")
-            for name, gateway in self._status["gateways"].items()
-            for fault in self._faults_of(gateway)
-        ]
-        return self._first_few(faults)
+        yield from self._disks_faults()
+        faults = []
+        for name, gateway in self._status["gateways"].items():
+            faults += [Line(f"Gateway {name} {fault}.") for fault in self._faults_of(gateway)]
+            if gateway["as_of"]:
+                faults += [Line(each.text) for each in reported_troubles(name, gateway)]
+        yield from self._first_few(faults)
 
     def _faults_of(self, gateway: View) -> Iterator[str]:
         if gateway["as_of"] is None:
@@ -100,21 +91,16 @@ class Glance:
         if gateway["liveness"] != "live":
             yield f"is dark, last heard {self._ago(gateway['as_of'])}"
         yield from (
-            f"says that {part} {_FAILED.get(how, how)}" for part, how in gateway["failing"].items()
+            f"says that {part} {FAILURES.get(how, how)}" for part, how in gateway["failing"].items()
         )
-        if gateway["disk_full"]:
-            yield "has a full disk"
-        if self._is_news(gateway["lost_at"]):
-            rebuilt = ", and has rebuilt its store" * bool(gateway["rebuilds"])
-            yield f"has lost {_count(gateway['lost'], 'reading')}{rebuilt}"
         if count := gateway["set_aside"]:
-            yield f"keeps {_count(count, 'record')} that we refused"
+            yield f"keeps {counted(count, 'record')} that we refused"
         if count := gateway["undecodable"]:
-            yield f"keeps {_count(count, 'bad frame')}"
+            yield f"keeps {counted(count, 'bad frame')}"
 
     def _records_faults(self) -> Iterator[Line]:
         counts = {"invalid record": self._status["invalid"], "conflict": self._status["conflicts"]}
-        if said := [_count(count, noun) for noun, count in counts.items() if count]:
+        if said := [counted(count, noun) for noun, count in counts.items() if count]:
             yield Line(f"It holds {' and '.join(said)}.", self._command("attention"))
 
     def _upstream(self, name: str, upstream: View) -> Line:
@@ -135,7 +121,7 @@ class Glance:
     def _sources(self) -> Iterator[Line]:
         for name, actor in self._status["actors"].items():
             if name.startswith("sources."):
-                detail = "" if actor["state"] in _FAILED else actor["detail"]
+                detail = "" if actor["state"] in FAILURES else actor["detail"]
                 yield Line(f"{name.partition('.')[2]}: {actor['state']}, {detail}".rstrip(", "))
 
     def _gateways(self) -> Iterator[Line]:
@@ -150,20 +136,20 @@ class Glance:
 
     def _store(self) -> Iterator[str]:
         status, retention = self._status, self._status.get("retention", {})
-        yield f"{_count(status['records'], 'record')} of {_count(status['devices'], 'device')}"
+        yield f"{counted(status['records'], 'record')} of {counted(status['devices'], 'device')}"
         limit = retention.get("max_bytes")
         used = f"{size_in_words(status['store_bytes'])} used"
         yield f"{used} of {size_in_words(limit)}" if limit else used
         if status["to_correct"]:
-            yield f"Correcting: {_count(status['to_correct'], 'record')} left to look at"
+            yield f"Correcting: {counted(status['to_correct'], 'record')} left to look at"
         if status.get("inbox"):
-            yield f"{_count(status['inbox'], 'frame')} from unknown senders"
+            yield f"{counted(status['inbox'], 'frame')} from unknown senders"
         if dropped := status.get("inbox_dropped"):
-            yield f"{_count(dropped, 'frame')} from unknown senders dropped"
+            yield f"{counted(dropped, 'frame')} from unknown senders dropped"
         if retention:
             yield f"Delivered data is kept for {format_duration(retention['raw_kept_ms'])}"
             if removed := retention["removed"]["records"]:
-                yield f"{_count(removed, 'old record')} removed"
+                yield f"{counted(removed, 'old record')} removed"
             if (late := retention["worst_lateness_ms"] or 0) >= SECOND:
                 device = retention["worst_lateness_device"]
                 yield f"Worst lateness {format_duration(late)} ({device})"
@@ -174,9 +160,6 @@ class Glance:
         yield from lines[:_NAMED]
         if (more := len(lines) - _NAMED) > 0:
             yield Line(f"And {more:,} more.", self._command("status", "--json"))
-
-    def _is_news(self, time: str | None) -> bool:
-        return time is not None and losses.is_news(parse_moment(time), self._now)
 
     def _ago(self, time: str) -> str:
         span = self._now - parse_moment(time)

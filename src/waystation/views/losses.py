@@ -5,6 +5,7 @@ from typing import Final
 
 from waystation.store.losses import Losses
 from waystation.times import DAY
+from waystation.views.words import counted
 
 _NEWS_FOR: Final = 30 * DAY
 
@@ -20,9 +21,13 @@ def in_words(lost: Losses) -> str:
 def _sentences(lost: Losses) -> Iterator[str]:
     if lost.rebuilds:
         times = "once" if lost.rebuilds == 1 else f"{lost.rebuilds} times"
-        yield f"Its store was rebuilt {times}, which lost {lost.damaged:,} records."
+        cost = f", which lost {counted(lost.damaged, 'record')}" if lost.damaged else ""
+        yield f"Its store was rebuilt {times}{cost}."
         yield "If that was for damage, replace the card."
     if lost.frames or lost.records:
-        yield f"For want of room, it lost {lost.frames:,} frames and {lost.records:,} records."
+        counts = {"frame": lost.frames, "record": lost.records}
+        what = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+        yield f"For want of room, it lost {what}."
     for name, count in lost.withheld.items():
-        yield f"For want of room, {name} will not get {count:,} records that another upstream has."
+        what = counted(count, "record")
+        yield f"For want of room, {name} will not get {what} that another upstream has."

@@ -6,6 +6,7 @@ from typing import Final
 from msgspec.structs import asdict
 
 from waystation import control
+from waystation.clock import Stamp
 from waystation.config.gateway import GatewayConfig
 from waystation.config.receiver import ReceiverConfig
 from waystation.model import CONFLICT, INVALID
@@ -19,7 +20,7 @@ from waystation.supervisor import ActorStatus
 from waystation.times import format_time, now
 from waystation.views.events import show_event
 from waystation.views.records import View
-from waystation.views.retention import show_retention
+from waystation.views.retention import is_disk_full, show_retention
 
 _RECENT_PROBLEMS: Final = 3
 _PROBLEM_FIELDS: Final = ("event", "ingested_at", "source", "device", "problem")
@@ -56,17 +57,27 @@ def gateway_status(config: GatewayConfig, store: GatewayStore) -> View:
             {name: view[name] for name in _PROBLEM_FIELDS}
             for view in (show_event(store, event) for event in recent)
         ],
-        "lost": losses.read(store).total,
-        "salvaging": bool(store.missing_through),
-        "losses": _show_losses(losses.read(store)),
-        "retention": show_retention(config, store, stamp, records),
+        **show_disk(config, store, stamp, records),
         "upstreams": upstreams,
         "actors": dict(sorted(actors.items())),
     }
 
 
+def show_disk(
+    config: GatewayConfig, store: GatewayStore, stamp: Stamp, records: list[Summary]
+) -> View:
+    lost = losses.read(store)
+    return {
+        "lost": lost.total,
+        "salvaging": bool(store.missing_through),
+        "losses": asdict(lost) | {"last_at": format_time(lost.last_at)},
+        "retention": show_retention(config, store, stamp, records),
+    }
+
+
 def receiver_status(config: ReceiverConfig, store: ReceiverStore) -> View:
-    return {**_totals(store, summarise(store)), "gateways": gateways_heard(config, store)}
+    totals = _totals(store, summarise(store))
+    return {**totals, "disk_full": is_disk_full(store), "gateways": gateways_heard(config, store)}
 
 
 def gateways_heard(config: ReceiverConfig, store: ReceiverStore) -> View:
@@ -99,10 +110,6 @@ def _show_contact(contact: Contact | None) -> View:
         "rebuilds": pulse.rebuilds,
         "lost_at": format_time(pulse.lost_at),
     }
-
-
-def _show_losses(lost: losses.Losses) -> View:
-    return asdict(lost) | {"last_at": format_time(lost.last_at)}
 
 
 def _totals(store: Store, records: list[Summary]) -> View:

@@ -71,11 +71,30 @@ class Sessions:
 
 def is_from_here(headers: Mapping[str, str]) -> bool:
     """A foreign site that has pointed its name at loopback still sends that name."""
+    return _names_loopback(headers) and not any(h in headers for h in _PROXY_HEADERS)
+
+
+def is_our_form(headers: Mapping[str, str]) -> bool:
+    """Over plain HTTP beyond loopback, a browser tells only the form's origin."""
+    if "sec-fetch-site" in headers:
+        return headers["sec-fetch-site"] in ("none", "same-origin")
+    if "origin" not in headers:
+        return True
+    ours = headers.get("x-forwarded-host") or headers.get("host", "")
+    if _names_loopback(headers) and "x-forwarded-host" not in headers:
+        return True  # a proxy has rewritten the host, and left nothing to compare
+    return _host(headers["origin"]) == _host(f"//{ours.partition(',')[0]}")
+
+
+def _names_loopback(headers: Mapping[str, str]) -> bool:
+    return Endpoint(_host(f"//{headers.get('host', '')}"), 0, None).is_loopback
+
+
+def _host(url: str) -> str:
     try:
-        host = urlsplit(f"//{headers.get('host', '')}").hostname or ""
+        return urlsplit(url).hostname or ""
     except ValueError:
-        return False
-    return Endpoint(host, 0, None).is_loopback and not any(h in headers for h in _PROXY_HEADERS)
+        return ""
 
 
 def has_limited_readers(config: Config, store: Store) -> bool:

@@ -36,7 +36,7 @@ _HEADERS: Final = {
     ),
     "cache-control": "no-store",
     "cross-origin-resource-policy": "same-origin",
-    "referrer-policy": "no-referrer",
+    "referrer-policy": "same-origin",  # with none at all, our forms would hide their origin
     "x-content-type-options": "nosniff",
 }
 _STATIC: Final = {
@@ -135,8 +135,12 @@ class App:
             return HTMLResponse(await self._pages.run(draw))
 
     async def _metrics(self, request: Request) -> Response:
+        wait = self._token and self._token.wait(_address(request), trio.current_time())
         actors, is_scraper = self._actors(), self._is_scraper(request)
         if not (is_scraper or self._is_let_in(request)):
+            if wait:  # even the right token was not looked at
+                fault = f"Too many wrong tokens have been tried. Wait {wait} s."
+                raise HTTPException(429, fault, {"retry-after": str(wait)})
             fix = "Send Authorization: Bearer TOKEN, with the token in web.token_file."
             raise HTTPException(401, fix, {"www-authenticate": "Bearer"})
 
@@ -200,7 +204,7 @@ def _address(request: Request) -> str:
 
 
 async def _form(request: Request) -> dict[str, str]:
-    if request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+    if not access.is_our_form(request.headers):
         raise HTTPException(403, "That form came from another site. Open this page itself.")
     body = b""
     async for chunk in request.stream():

@@ -1,7 +1,6 @@
 """Whether the daemon can keep what it is given. Links come and go, so they do not count."""
 
 import math
-import shutil
 from collections.abc import Mapping
 from typing import Final
 
@@ -11,11 +10,12 @@ from starlette.exceptions import HTTPException
 from waystation.store.base import Store
 from waystation.supervisor import ActorStatus
 from waystation.views.devices import Config
+from waystation.views.retention import is_disk_full
+from waystation.views.words import FAILURES
 from waystation.web.reading import Reader
 
-FAILING: Final = ("down", "crashed")
+DISK_FULL: Final = "the disk is full"
 _VITAL: Final = ("intake", "store", "listener")
-_LEAST_ROOM: Final = 10**6  # bytes
 _FRESH_FOR: Final = 1.0  # seconds
 
 
@@ -39,7 +39,7 @@ class Probe:
 
 
 def failing(actors: Mapping[str, ActorStatus]) -> dict[str, ActorStatus]:
-    return {name: actor for name, actor in sorted(actors.items()) if actor.state in FAILING}
+    return {name: actor for name, actor in sorted(actors.items()) if actor.state in FAILURES}
 
 
 def faults_of(actors: Mapping[str, ActorStatus]) -> dict[str, str]:
@@ -54,6 +54,6 @@ def faults_in(config: Config, store: Store) -> dict[str, str]:
         return {}
     if not config.store_path.exists():
         return {"the store is gone": f"there is no {config.store_path}"}
-    if (free := shutil.disk_usage(config.store_path).free) < _LEAST_ROOM:
-        return {"the disk is full": f"{free} bytes are free for {config.store_path}"}
+    if is_disk_full(store):
+        return {DISK_FULL: f"there is too little room for {config.store_path}"}
     return {}

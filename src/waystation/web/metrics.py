@@ -16,6 +16,7 @@ from waystation.supervisor import ActorStatus
 from waystation.times import SECOND, parse_moment
 from waystation.views.devices import Config, sightings
 from waystation.views.records import View
+from waystation.views.words import FAILURES
 from waystation.web import health
 from waystation.web.standing import standing
 from waystation.web.surveys import Surveys
@@ -36,7 +37,9 @@ _TOTALS: Final = {
     "inbox": ("inbox_frames", "Frames of unknown senders."),
     "inbox_dropped": ("inbox_dropped_total", "Frames that the full inbox has dropped."),
     "lost": ("lost_readings", "Frames and records lost to a full or damaged disk."),
+    "salvaging": ("salvaging", "1 while old records are coming back from a damaged store."),
 }
+_LOSSES: Final = {"rebuilds": ("rebuilds_total", "Times that the store was rebuilt.")}
 _UPSTREAMS: Final = {
     "pending": ("upstream_pending", "Records that wait to be sent."),
     "set_aside": ("upstream_set_aside", "Records that it has refused for good."),
@@ -52,12 +55,17 @@ _GATEWAYS: Final = {
     "as_of": ("gateway_heard_timestamp_seconds", "Its latest heartbeat."),
     "backlog": ("gateway_backlog", "Records that waited there at its latest heartbeat."),
     "lost": ("gateway_lost_readings", "What it has lost to a full or damaged disk."),
+    "disk_full": ("gateway_disk_full", "1 if its disk was full at its latest heartbeat."),
+    "rebuilds": ("gateway_rebuilds_total", "Times that its store was rebuilt."),
 }
 _ACTORS: Final = {
     "is_failing": ("actor_failing", "1 while it is down or has crashed."),
     "restarts": ("actor_restarts_total", "Its failed attempts."),
 }
-_HEALTH: Final = {"is_healthy": ("healthy", "1 if /health answers 200.")}
+_HEALTH: Final = {
+    "is_healthy": ("healthy", "1 if /health answers 200."),
+    "is_full": ("disk_full", "1 while the store's disk is too full to take what comes."),
+}
 _LIVENESS: Final = {"count": ("watched_devices", "Devices that have had a heartbeat.")}
 
 _Rows = Mapping[tuple[str, ...], View]  # by their labels' values
@@ -82,8 +90,10 @@ class _Waystation(Collector):
     def collect(self) -> Iterator[Metric]:
         config, store = self.config, self.store
         status = self.surveys.take(standing, config, store)
-        faults = health.faults_of(self.actors) or health.faults_in(config, store)
-        yield from _families(_HEALTH, [], {(): {"is_healthy": not faults}})
+        faults = health.faults_of(self.actors) | health.faults_in(config, store)
+        is_full = None if store.is_shared else health.DISK_FULL in faults
+        yield from _families(_HEALTH, [], {(): {"is_healthy": not faults, "is_full": is_full}})
+        yield from _families(_LOSSES, [], {(): status.get("losses", {})})
         yield from _families(_TOTALS, [], {(): status})
         upstreams = status.get("upstreams", {}).items()
         yield from _families(_UPSTREAMS, ["upstream"], {(n,): each for n, each in upstreams})
@@ -95,7 +105,7 @@ class _Waystation(Collector):
         }
         yield from _families(_GATEWAYS, ["gateway"], gateways)
         actors: _Rows = {
-            (name,): {"is_failing": each.state in health.FAILING, "restarts": each.restarts}
+            (name,): {"is_failing": each.state in FAILURES, "restarts": each.restarts}
             for name, each in self.actors.items()
         }
         yield from _families(_ACTORS, ["actor"], actors)

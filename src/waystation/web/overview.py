@@ -9,6 +9,7 @@ from waystation.times import format_time
 from waystation.views.attention import attention
 from waystation.views.devices import sightings
 from waystation.views.records import View
+from waystation.views.words import failure
 from waystation.web import health
 from waystation.web.asking import Question
 from waystation.web.standing import standing
@@ -18,6 +19,9 @@ _TITLES: Final = {
     "gateway_clock": "The gateway's clock may be wrong",
     "gateway_dark": "A gateway is dark",
     "undecodable": "Frames cannot be decoded",
+    "disk_full": "A disk is full",
+    "short_of_space": "Space is short",
+    "salvaging": "The store is being salvaged",
     "lost": "A disk was full or damaged",
     "set_aside": "Records were refused",
     "clock_ahead": "Readings are from the future",
@@ -53,17 +57,14 @@ def overview(asked: Question) -> tuple[str, View]:
 def _failures(asked: Question, status: View) -> Iterator[View]:
     doctor = shlex.join(["waystation", "doctor", "-c", str(asked.config.path)])
     for fault, detail in health.faults_in(asked.config, asked.store).items():
-        yield _item(fault.capitalize(), f"{detail}.", doctor)
+        if fault != health.DISK_FULL:  # of which `attention` says more
+            yield _item(fault.capitalize(), f"{detail}.", doctor)
     for name, actor in health.failing(asked.actors).items():
-        kind, _, own = name.partition(".")
-        what = f"{kind.removesuffix('s').capitalize()} {own}" if own else f"The {name}"
-        how = "is down" if actor.state == "down" else "has crashed"
-        yield _item(f"{what} {how}", actor.detail, doctor)
-    if status.get("retention", {}).get("short_of_space"):
-        detail = "The oldest records are removed to make room, those that were delivered first."
-        yield _item("The store is short of space", detail, doctor)
+        yield _item(failure(name, actor.state), actor.detail, doctor)
     for name, gateway in status.get("gateways", {}).items():
-        if gateway["liveness"] == "live" and (parts := gateway["failing"]):
+        if not (gateway["as_of"] or gateway["collected_at"]):
+            yield _item(f"Gateway {name} was never heard", "Run there:", "waystation doctor")
+        elif gateway["liveness"] == "live" and (parts := gateway["failing"]):
             detail = f"Failing: {', '.join(parts)}. Run there:"
             yield _item(f"Parts of gateway {name} are failing", detail, "waystation doctor")
 

@@ -38,6 +38,5 @@ def draw(path: str, asked: Question, *, has_login: bool) -> str:
         raise HTTPException(404, "There is no such page.")
     template, shown = _PAGES[path](asked)
     daemon = f"Gateway {asked.config.id}" if isinstance(asked.config, GatewayConfig) else "Receiver"
-    return rendering.render(
-        template, path=path, daemon=daemon, now=asked.now, has_login=has_login, **shown
-    )
+    shown |= {"has_login": has_login, "is_salvaging": bool(asked.store.missing_through)}
+    return rendering.render(template, path=path, daemon=daemon, now=asked.now, **shown)

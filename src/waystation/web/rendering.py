@@ -25,7 +25,8 @@ def _text(item: object) -> object:
 
 def _value(item: Any) -> str:
     if isinstance(item, float):
-        return f"{item:.10g}"
+        # Binary noise is hidden, but not the last digits of a meter or a time.
+        return f"{item:.{15 if abs(item) >= 10**6 else 10}g}"
     text = item if isinstance(item, str) else msgspec.json.encode(item).decode()
     return text if len(text) <= MAX_SHOWN else f"{text[:MAX_SHOWN]}…"
 
