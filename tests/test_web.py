@@ -14,6 +14,7 @@ import trio.testing
 from paho.mqtt.publish import single
 
 from tests.support import showcase
+from tests.support.inline import InlineGateway, message
 from tests.support.processes import TOKEN, source, wait_until
 from tests.support.showcase import PASSWORD, Web, samples, serve
 from waystation.config.table import ConfigError, Table
@@ -110,6 +111,19 @@ def test_a_receiver_shows_its_gateways_and_no_more_to_a_limited_reader(site, dat
         answer = web.get(path, authorization=f"Bearer {TOKEN}")
         assert answer.status == 403 and "password_file" in answer.text
     receiver.stop()
+
+
+def test_a_device_that_took_over_a_name_keeps_its_liveness(site, broker):
+    eui = "0011223344556677"
+    with InlineGateway(site.folder, f'[devices.old]\ndev_eui = "{eui}"\n') as before:
+        before.take(message({"level": 1}, f"dev_eui:{eui}"), message({"level": 2}, "pump"))
+    (site.folder / "ridge-1").rename(site.folder / "ridge-1-data")
+    web, pump = Web(site), f'[devices.pump]\ndev_eui = "{eui}"\nheartbeat = "1h"\n'
+    gateway = serve(site.gateway(source("mqtt", broker.url) + pump + web.table))
+    gateway.wait_for_log("subscribed")
+    single("devices/pump/heartbeat", "{}", 1, hostname="127.0.0.1", port=broker.port)
+    wait_until(lambda: "Turned" in web.get("/device?name=pump").text)
+    wait_until(lambda: "badge unknown" not in web.get("/device?name=pump").text)
 
 
 def test_login_over_tls_outlasts_a_restart_and_limits_guesses(site, certificates):

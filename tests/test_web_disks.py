@@ -9,6 +9,7 @@ import pytest
 from tests.support.disks import fill, small_disk
 from tests.support.inline import NOW, InlineGateway, InlineReceiver
 from tests.support.showcase import samples
+from waystation.errors import UserError
 from waystation.salvage import rescuing
 from waystation.salvage.opening import opened
 from waystation.store import database, losses
@@ -20,6 +21,7 @@ from waystation.upstreams.interface import Pulse
 from waystation.views.attention import attention
 from waystation.views.devices import present
 from waystation.views.glance import Glance
+from waystation.views.trace import trace
 from waystation.web import health, metrics, pages
 from waystation.web.asking import Question
 from waystation.web.standing import standing
@@ -86,6 +88,7 @@ def test_a_receiver_tells_of_its_own_full_disk(tmp_path):
 def test_a_salvage_shows_on_every_page_and_claims_nothing_until_it_ends(gateway, monkeypatch):
     monkeypatch.setattr(rescuing, "_PAGES_PER_STEP", 1)
     gateway.publish(*({"ts": NOW - n, "n": n} for n in range(100)))
+    oldest = gateway.records()[-1]["key"]
     gateway.close()
     with database.locked(path := gateway.config.store_path), opened(path, "it was damaged"):
         pass
@@ -96,6 +99,9 @@ def test_a_salvage_shows_on_every_page_and_claims_nothing_until_it_ends(gateway,
     assert [found[f"waystation_{n}",] for n in ("healthy", "salvaging", "rebuilds_total")] == [
         1
     ] * 3
+
+    with pytest.raises(UserError, match="may yet come back"):
+        trace(gateway.store, oldest)
 
     for _ in rescuing.rescue(gateway.store):
         pass

@@ -5,7 +5,7 @@ from typing import Final, get_args
 
 from msgspec.structs import replace
 
-from waystation import control, times
+from waystation import control, identity, times
 from waystation.config.gateway import GatewayConfig
 from waystation.config.receiver import ReceiverConfig
 from waystation.config.table import suggest
@@ -71,7 +71,11 @@ def sightings(config: Config, store: Store) -> dict[int, Sighting]:
         change.device: Sighting("unknown", change.time or 0, change.time or 0, None, None)
         for change in sorted(changes, key=lambda change: change.id)
     }
-    ids = {device.name: device.id for device in store.devices.all()}
+    ids: dict[str, int] = {}
+    for device in store.devices.all():
+        # Of two rows with one name, one was left behind by a sender that is now the other's.
+        bearer = store.devices.find([identity.named(device.name)]) if device.name in ids else None
+        ids[device.name] = (bearer or device).id
     return stopped | {ids[name]: sighting for name, sighting in live.items() if name in ids}
 
 

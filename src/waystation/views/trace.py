@@ -72,7 +72,10 @@ def _find(store: Store, text: str) -> Record:
         if isinstance(store, GatewayStore) and store.expired.rows_of([key]):
             fix = "It was delivered, so look for it upstream."
             raise UserError(f"The record {text} has expired, and only its key is kept. {fix}")
-    raise UserError(f"There is no record {text} in this store.")
+    hope = (
+        " It is being salvaged, so the record may yet come back." if store.missing_through else ""
+    )
+    raise UserError(f"There is no record {text} in this store.{hope}")
 
 
 def _time_decisions(store: Store, record: Record) -> Iterator[str]:
