@@ -157,6 +157,7 @@ async def test_a_message_stays_in_the_modem_until_it_is_on_disk(rig, autojump_cl
     rig.disk_works = True
     await rig.live(1)
     assert sorted(rig.levels()) == [1, 2]
+    assert [r["flags"] for r in rig.gateway.records() if r["values"]["level"] == 1] == [["queued"]]
 
 
 async def test_a_message_stored_but_not_cleared_is_not_doubled_whatever_the_clock(

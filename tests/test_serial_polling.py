@@ -150,6 +150,7 @@ def test_an_sdi12_measurement(command, answers, commands, frame):
         ("M", ["", "", "0M!"], "no answer"),
         ("M", ["00003\r\n", "0+12+3\r\n", "0\r\n"], "it announced 3 values and sent 2"),
         ("MC", ["00001\r\n", *3 * ["0+3.14\r\n"]], "a damaged answer"),
+        ("M", ["00001\r\n", *3 * ["0+31\0\r\n"]], "a damaged answer"),  # failed parity
     ],
 )
 def test_a_failed_sdi12_measurement_makes_no_frame(command, answers, fault):

@@ -9,6 +9,7 @@ import signal
 import socket
 import time
 from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import Final, NoReturn, Protocol, TypeAlias
 
 import apsw
@@ -109,5 +110,11 @@ async def _keep_reloading(daemon: Daemon, reloads: trio.MemoryReceiveChannel[Non
 
 def _notify(state: str) -> None:
     if address := os.environ.get("NOTIFY_SOCKET"):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link, contextlib.suppress(OSError):
-            link.sendto(state.encode(), "\0" + address[1:] if address[0] == "@" else address)
+        with contextlib.suppress(OSError):
+            _link().sendto(state.encode(), "\0" + address[1:] if address[0] == "@" else address)
+
+
+@cache
+def _link() -> socket.socket:
+    """Kept open, as a flood of connections may leave no descriptor free."""
+    return socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)

@@ -1,7 +1,7 @@
 """One connection to a broker: its handshakes, and what arrives on it."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Final, NoReturn
 
 import trio
@@ -63,8 +63,10 @@ class BrokerLink:
             self._early += (await self._read())[0]
         return self._session.resumed
 
-    async def subscribe(self, topic: str) -> None:
+    async def subscribe(self, topic: str, in_place_of: Iterable[str] = ()) -> None:
         self._session.subscribe(topic)
+        for earlier in in_place_of:
+            self._session.unsubscribe(earlier)
         await self.send(self._session.take_output())
 
     async def receive(self) -> tuple[list[Message], int]:

@@ -1,6 +1,5 @@
 """What can be told of a broker's queue for us, as it says nothing itself. Times are seconds."""
 
-import math
 from collections import deque
 from typing import Final
 
@@ -48,6 +47,7 @@ class Lag:
         self._round_trip = 0.0
         self._acknowledged = 0
         self._pings = deque[tuple[float, int]](maxlen=1000)
+        self._forgotten_pings = 0  # as days on a full disk leave thousands unanswered
 
     def has_waited(self, now: float) -> bool:
         """For messages that have just come, before the window counts them."""
@@ -56,6 +56,10 @@ class Lag:
         self._active_at = now
         self.is_behind |= now - self._empty_at > _BEHIND_AFTER
         return self.is_behind
+
+    def was_not_reading(self, seconds: float) -> None:
+        """It would otherwise look like a pause in the traffic."""
+        self.is_behind |= seconds > _BEHIND_AFTER
 
     def acknowledged(self, count: int, now: float) -> None:
         self._acknowledged += count
@@ -66,10 +70,14 @@ class Lag:
         return is_in_doubt and not self._pings
 
     def pinged(self, now: float) -> None:
+        self._forgotten_pings += len(self._pings) == self._pings.maxlen
         self._pings.append((now, self._acknowledged))
 
     def answered(self, now: float) -> None:
-        sent_at, acknowledged = self._pings.popleft() if self._pings else (-math.inf, 0)
+        if self._forgotten_pings or not self._pings:
+            self._forgotten_pings = max(self._forgotten_pings - 1, 0)
+            return
+        sent_at, acknowledged = self._pings.popleft()
         outstanding = self._window.in_flight + self._acknowledged - acknowledged
         if outstanding <= self._window.widest // 2 and now - sent_at < _BEHIND_AFTER:
             self._empty_at, self._round_trip = max(self._empty_at, sent_at), now - sent_at

@@ -76,6 +76,9 @@ class Session:
     def subscribe(self, topic: str) -> None:
         self._client.subscribe(topic, qos=self._qos)
 
+    def unsubscribe(self, topic: str) -> None:
+        self._client.unsubscribe(topic)
+
     def disconnect(self) -> None:
         self._client.on_disconnect = None
         self._client.disconnect()

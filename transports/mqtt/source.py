@@ -30,7 +30,7 @@ def build(table: Table, context: SourceContext) -> Subscriber:
     def interpret(message: Message) -> Arrival:
         if sender := sender_of(message.topic):
             return Arrival("mqtt", sender, message.payload)
-        # The broker keeps our earlier subscriptions, too.
+        # It may have been queued under an earlier filter.
         problem = f"its topic does not match {template}"
         return Arrival("mqtt", None, message.payload, problem, link={"topic": message.topic})
 

@@ -1,6 +1,7 @@
 """A persistent subscription whose messages are acknowledged only once they are on disk."""
 
 import contextlib
+import logging
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +18,11 @@ from waystation.transports.mqtt.link import BrokerLink, with_best_version
 from waystation.transports.mqtt.packets import Message
 from waystation.transports.mqtt.queue import Lag, Window
 
+log = logging.getLogger(__name__)
+
 _FAREWELL_TIMEOUT: Final = 1.0
+_TOPICS: Final = "topics"
+_MAX_EARLIER_TOPICS: Final = 8
 
 
 class Subscriber:
@@ -52,9 +57,16 @@ class Subscriber:
         async with dialling.connect(self.broker.endpoint) as stream:
             link = BrokerLink(self.broker, stream, version_5, persistent=True)
             resumed = await link.open()
+            known: list[str] = await inlet.recall(_TOPICS) or []
             if not resumed:
                 await inlet.forget_packet_ids()
-            await _Connection(self, link, inlet, health, resumed).run()
+            # A session keeps its earlier filters, and sends a copy for each one that matches.
+            earlier = [each for each in known if resumed and each != self.topic]
+            if (topics := [self.topic, *earlier[:_MAX_EARLIER_TOPICS]]) != known:
+                await inlet.remember(_TOPICS, topics)
+            await link.subscribe(self.topic, in_place_of=earlier)
+            was_forgotten = bool(known) and not resumed
+            await _Connection(self, link, inlet, health, resumed).run(was_forgotten)
 
 
 class _Connection:
@@ -73,9 +85,8 @@ class _Connection:
         self._owed: deque[tuple[Receipt, bytes]] = deque()
         self._owes = trio.lowlevel.ParkingLot()
 
-    async def run(self) -> None:
+    async def run(self, was_forgotten: bool) -> None:
         link, subscriber = self._link, self._subscriber
-        await link.subscribe(subscriber.topic)
         await self._ping()
         try:
             async with trio.open_nursery() as nursery:
@@ -86,6 +97,9 @@ class _Connection:
                     await self._receive()
                 caveat = "" if link.granted_qos else ", which keeps nothing for us (QoS 0)"
                 where = f"{subscriber.topic} at {subscriber.broker.endpoint}"
+                if was_forgotten and link.granted_qos:
+                    fault = "the broker has forgotten our session, and whatever it held for us"
+                    log.warning("%s: %s; check its persistence", self._health.name, fault)
                 self._health.up(f"subscribed to {where}{caveat}")
                 while True:
                     await self._receive()
@@ -113,6 +127,7 @@ class _Connection:
         owed = packets.acknowledgements(messages)
         hurry = self._window.is_full_after(len(owed) // 4, now) or waited
         self._owed.append((await self._inlet.submit(arrivals, hurry=hurry), owed))
+        self._lag.was_not_reading(trio.current_time() - now)
         self._owes.unpark()
 
     async def _keep_acknowledging(self) -> NoReturn:

@@ -51,8 +51,11 @@ async def open_port(path: Path, baud: int, mode: str) -> AsyncIterator[trio.lowl
     try:
         port = serial.Serial(str(path), baud, int(mode[0]), mode[1], int(mode[2]), exclusive=True)
         with port:
-            # Otherwise a read with nothing to return looks like a hang-up.
             attributes = termios.tcgetattr(port.fileno())
+            # pyserial sends parity but checks none. With INPCK, a damaged byte reads as zero.
+            attributes[0] &= ~(termios.IGNPAR | termios.BRKINT)
+            attributes[0] |= 0 if mode[1] == "N" else termios.INPCK
+            # Otherwise a read with nothing to return looks like a hang-up.
             attributes[6][termios.VMIN] = 1
             termios.tcsetattr(port.fileno(), termios.TCSANOW, attributes)
             stream = trio.lowlevel.FdStream(os.dup(port.fileno()))
@@ -77,7 +80,7 @@ class Line:
                 data = await self._stream.receive_some()
             if waiting.cancelled_caught:
                 # On a busy machine the time can run out with bytes waiting.
-                if not is_readable(self._stream.fileno()):
+                if not self.has_input():
                     return b""
                 data = await self._stream.receive_some()
         except trio.BrokenResourceError:
@@ -85,6 +88,9 @@ class Line:
         if not data:
             raise LinkError(f"{self._path} went away")
         return bytes(data)
+
+    def has_input(self) -> bool:
+        return is_readable(self._stream.fileno())
 
     async def send(self, data: bytes) -> None:
         try:

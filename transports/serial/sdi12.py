@@ -102,7 +102,9 @@ class Measurement(Struct):
 
     def _own_lines(self, received: bytes) -> list[bytes]:
         # An adapter's echo ends with the command's "!", which no response holds.
-        lines = (line.rpartition(b"!")[2].strip(b"\0 ") for line in _LINE.findall(received))
+        # A zero before the line is a break, but one at its end is a digit that failed parity.
+        texts = (line.rpartition(b"!")[2] for line in _LINE.findall(received))
+        lines = (text.lstrip(b"\0 ").rstrip(b" ") for text in texts)
         return [line for line in lines if line.startswith(self.address)]
 
     def _answer(self, received: bytes) -> bytes | None:

@@ -17,10 +17,14 @@ from waystation.transport import Inlet, Receipt, SourceContext
 from waystation.transports.framing import Framing, Piece, read_framing
 from waystation.transports.framing.options import read_hex
 from waystation.transports.heartbeat.formats import read_marked
+from waystation.transports.serial.acknowledging import Debts
 from waystation.transports.serial.noise import NoiseAllowance, read_allowance
 from waystation.transports.serial.port import Line, PortSettings, open_line, read_port
 
 _LAST_WORDS_TIMEOUT: Final = 1.0
+# Of not reading: the device may then have tried again, and its bytes no longer tell the time.
+_LATE_AFTER: Final = 0.5
+_STALE_AFTER: Final = 4.0
 _TOO_NOISY: Final = "; dropping noise, so check baud, mode, framing and the device's profile"
 
 
@@ -62,6 +66,9 @@ class _Session:
         self._framer = source.framing()
         self._sender = identity.named(source.device)
         self._unsent: list[Piece] = []  # read, so a cancellation must not lose them
+        self._debts = Debts()
+        self._behind = 0.0  # how long the port's unread bytes may have waited
+        self._have_waited = False
 
     async def read(self, line: Line) -> None:
         source, allowance = self._source, self._source.allowance
@@ -74,6 +81,9 @@ class _Session:
             if data := await line.receive(wake_at - trio.current_time()):
                 heard_at = trio.current_time()
                 self._unsent = self._framer.feed(data)
+                self._have_waited = self._behind > _STALE_AFTER
+                if self._behind and not line.has_input():
+                    self._behind = 0
             elif wake_at == idle_at:
                 self._unsent = self._framer.idle()
             elif wake_at == heard_at + silence:
@@ -110,16 +120,23 @@ class _Session:
         self._health.up(f"reading {source.port.path}{_TOO_NOISY if allowance.is_dropping else ''}")
         if any(sound):
             self._health.worked()
-        acks = source.ack * sum(piece.is_frame for piece in self._unsent)
-        receipt = await self._submit(hurry=bool(acks))
-        if receipt and acks:
+        if source.ack:
+            self._unsent = self._debts.take(self._unsent)
+        needs_commit = bool(source.ack) and any(piece.is_frame for piece in self._unsent)
+        receipt = await self._submit(hurry=needs_commit)
+        if receipt and needs_commit:
             await receipt.committed()
-            await line.send(acks)
+        if (took := trio.current_time() - now) > _LATE_AFTER and line.has_input():
+            self._behind += took
+        if source.ack and (count := self._debts.settle(is_late=self._behind > 0)):
+            await line.send(source.ack * count)
 
     async def _submit(self, hurry: bool = False) -> Receipt | None:
         if not self._unsent:
             return None
         arrivals = [piece.arrival("serial", self._sender) for piece in self._unsent]
+        for arrival in arrivals if self._have_waited else ():
+            arrival.waited = True
         receipt = await self._inlet.submit(arrivals, hurry=hurry)
         self._unsent = []
         return receipt
