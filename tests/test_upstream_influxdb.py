@@ -8,6 +8,7 @@ import pytest
 import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from tests.support.inline import NOW
 from tests.support.targets.influxdb import OWN_FIELDS, Server, Version2
@@ -154,6 +155,14 @@ async def test_a_rejection_says_why_without_quoting_the_line(server):
         beyond = await ask(link, page(record(4, {"lat": 12.345}, time=times.LATEST)))
     assert conflict.rejection == "HTTP 400: a field already has another type"
     assert beyond.rejection == "HTTP 400: the server does not accept it"
+
+
+async def test_a_request_that_the_server_cannot_read_rejects_no_record(server):
+    cut = upstream(server)
+    whole = cut.api.request
+    cut.api.request = lambda *them: replace(sent := whole(*them), body=sent.body[:-20])
+    with pytest.raises(RefusedError, match="HTTP 400"):
+        await deliver(cut, page(record(1)))
 
 
 async def test_a_named_retention_policy_is_used(server):

@@ -15,6 +15,8 @@ _V1_KEYS: Final = ("database", "retention_policy", "username", "password_file")
 _V2_KEYS: Final = ("org", "bucket", "token_file")
 # Unlike a proxy's. Only the start counts, since a long answer is cut short.
 _OWN_ERROR: Final = re.compile(rb'\s*\{\s*"(error|code)"')
+# It also says 400 to a body that it cannot read, and to a bucket's name that it does not like.
+_ABOUT_LINES: Final = re.compile(rb"pars|partial|\bline|field|column|schema|retention|limit")
 # Its messages quote the line, so we only look for known words in them.
 _REASONS: Final = {
     b"type conflict": "a field already has another type",
@@ -45,7 +47,7 @@ class InfluxApi(posting.Api):
         return None
 
     def rejection(self, response: Response) -> str | None:
-        if not _OWN_ERROR.match(response.body):
+        if not (_OWN_ERROR.match(response.body) and _ABOUT_LINES.search(response.body)):
             return None
         known = (reason for words, reason in _REASONS.items() if words in response.body)
         return next(known, "the server does not accept it")
