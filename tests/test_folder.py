@@ -223,7 +223,7 @@ async def test_a_stick_pulled_in_mid_file_is_reported_and_read_on(tmp_path, monk
             await bench.has_taken(4000)
             await until(lambda: "a.csv" not in bench.health.status.detail)
         assert (bench.numbers(), bench.submitted) == (list(range(4000)), 4000)
-    assert shown[1].startswith("reading mast/a.csv: ") and "%, 1000 found" in shown[1]
+    assert shown[1].startswith("reading mast/a.csv: ") and "%, 20 found" in shown[1]
 
 
 async def test_only_plain_log_files_inside_the_folder_are_read(tmp_path):
@@ -253,7 +253,7 @@ async def test_files_that_cannot_be_taken_are_reported_and_block_no_other(tmp_pa
             await bench.says("novel.txt is refused: no line is a reading of collar-7; line 1")
             await bench.says("huge.csv is larger than max_megabytes")
             await bench.says("set ts_column")
-        assert (bench.numbers(), len(bench.problems())) == ([0], 1000)
+        assert (bench.numbers(), len(bench.problems())) == ([0], 1020)
 
 
 async def test_bookmarks_are_bounded_and_the_oldest_go_first(tmp_path, monkeypatch):

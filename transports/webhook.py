@@ -68,11 +68,11 @@ class Webhook(Struct):
             http = h11.Connection(h11.SERVER)
             while True:
                 arrivals = None
-                with trio.move_on_after(REQUEST_TIMEOUT) as scope, sending.hold(scope):
+                with trio.move_on_after(REQUEST_TIMEOUT) as scope, sending.hold(scope, peer):
                     arrivals = await self._receive(http, stream)
                 if arrivals is None:
                     return
-                with trio.CancelScope() as scope, storing.hold(scope):
+                with trio.CancelScope() as scope, storing.hold(scope, peer):
                     if arrivals:
                         await (await inlet.submit(arrivals, hurry=True)).committed()
                     health.worked()

@@ -15,6 +15,7 @@ import msgspec
 import trio
 from msgspec import Struct
 
+from waystation import listening
 from waystation.clock import Stamp
 from waystation.crew import Changes
 from waystation.errors import LinkError, UserError, describe
@@ -29,7 +30,8 @@ from waystation.wire.messages import Heading
 T = TypeVar("T")
 
 _MAX_MESSAGE: Final = 16 * 1024 * 1024
-_MAX_CLIENTS: Final = 8
+MAX_CLIENTS: Final = 64  # past which the one that has been silent longest is dropped
+_MAX_UNDER_WAY: Final = 8
 _TIMEOUT: Final = 60.0
 
 
@@ -203,13 +205,21 @@ async def serve(
     store: Path, answer: Callable[[Request], Awaitable[object]], health: Health
 ) -> None:
     """Only the holder of the store's lock may call this."""
-    clients = trio.CapacityLimiter(_MAX_CLIENTS)
+    silent, under_way = listening.Slots(MAX_CLIENTS), trio.CapacityLimiter(_MAX_UNDER_WAY)
 
     async def converse(stream: trio.SocketStream) -> None:
-        with suppress(trio.BrokenResourceError, msgspec.DecodeError, EOFError):
-            async with clients:
-                while True:
-                    await stream.send_all(_frame(await _answer(await _receive(stream), answer)))
+        faults = trio.BrokenResourceError, ValueError, RecursionError, EOFError
+        with trio.CancelScope() as scope:
+            reply = b""
+            while True:
+                request = None
+                with suppress(*faults), silent.hold(scope):
+                    await stream.send_all(reply)
+                    request = await _receive(stream)
+                if request is None:
+                    return
+                async with under_way:
+                    reply = _frame(await _answer(request, answer))
 
     with trio.socket.socket(socket.AF_UNIX) as listener:
         try:

@@ -1,6 +1,7 @@
 """Importing a log file."""
 
 import os
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, Final
@@ -13,12 +14,15 @@ from waystation.intake.batches import Tally
 from waystation.model import digest
 from waystation.profile import Profile
 from waystation.store import opening
-from waystation.transport import Arrival
+from waystation.transport import MAX_PAYLOAD, Arrival
 from waystation.writing import open_writer
 
 # Small enough that a running gateway's other sources barely wait.
 _FRAMES_PER_COMMIT: Final = 1000
 _BYTES_PER_COMMIT: Final = 64 * 1024
+# Fewer frames go at once if their profile is so slow.
+_SECONDS_PER_COMMIT: Final = 2.0
+_FEWEST_FRAMES: Final = 20
 
 
 def import_log(config: GatewayConfig, device: str, file: BinaryIO) -> Iterator[Tally]:
@@ -44,6 +48,8 @@ def read_log(file: BinaryIO, sender: str, profile: Profile) -> Iterator[tuple[in
     for line, arrival in frames:
         # Two days' files may begin alike.
         arrival.message_id = f"{digest(file_name, arrival.message_id):x}"
+        # The intake still sees that it is too long, and a running daemon can be sent it.
+        arrival.payload = arrival.payload[: MAX_PAYLOAD + 1]
         yield line, arrival
 
 
@@ -59,12 +65,15 @@ def _sender(config: GatewayConfig, name: str) -> str:
 
 
 def chunks(frames: Iterable[tuple[int, Arrival]]) -> Iterator[list[tuple[int, Arrival]]]:
-    chunk, size = [], 0
+    chunk, size, most = [], 0, _FEWEST_FRAMES
     for frame in frames:
         chunk.append(frame)
         size += len(frame[1].payload)
-        if len(chunk) >= _FRAMES_PER_COMMIT or size >= _BYTES_PER_COMMIT:
+        if len(chunk) >= most or size >= _BYTES_PER_COMMIT:
+            began = time.monotonic()
             yield chunk
+            in_time = len(chunk) * _SECONDS_PER_COMMIT / max(time.monotonic() - began, 0.001)
+            most = min(max(int(in_time), _FEWEST_FRAMES), _FRAMES_PER_COMMIT)
             chunk, size = [], 0
     if chunk:
         yield chunk

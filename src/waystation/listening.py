@@ -2,6 +2,7 @@
 
 import logging
 import ssl
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Final, NoReturn, TypeAlias
@@ -26,19 +27,23 @@ _PEER_FAULTS: Final = (
 
 
 class Slots:
-    """A bounded set of connections. A newcomer displaces the oldest, so idlers shut nobody out."""
+    """A bounded set of connections, in which neither idlers nor a flood shut anybody out.
+
+    A newcomer displaces the oldest connection of the peer that has the most.
+    """
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._held: dict[trio.CancelScope, None] = {}
+        self._held: dict[trio.CancelScope, str] = {}
 
     @contextmanager
-    def hold(self, connection: trio.CancelScope) -> Iterator[None]:
+    def hold(self, connection: trio.CancelScope, peer: str = "") -> Iterator[None]:
         if len(self._held) >= self._size:
-            oldest = next(iter(self._held))
+            ((greediest, _),) = Counter(self._held.values()).most_common(1)
+            oldest = next(each for each, its in self._held.items() if its == greediest)
             del self._held[oldest]
             oldest.cancel()
-        self._held[connection] = None
+        self._held[connection] = peer
         try:
             yield
         finally:

@@ -32,10 +32,10 @@ class DirectIp(Struct):
 
         async def take(stream: trio.abc.Stream, peer: str) -> None:
             self.guests.admit(peer)
-            arrival, is_whole = await _receive(stream, sending)
+            arrival, is_whole = await _receive(stream, peer, sending)
             if arrival is None:
                 return
-            with trio.CancelScope() as scope, storing.hold(scope):
+            with trio.CancelScope() as scope, storing.hold(scope, peer):
                 await (await inlet.submit([arrival], hurry=is_whole)).committed()
                 health.worked()
                 # Even one that makes no sense: a refusal would block the queue behind it.
@@ -48,11 +48,13 @@ class DirectIp(Struct):
         await listening.serve(listeners, None, take)
 
 
-async def _receive(stream: trio.abc.Stream, slots: listening.Slots) -> tuple[Arrival | None, bool]:
+async def _receive(
+    stream: trio.abc.Stream, peer: str, slots: listening.Slots
+) -> tuple[Arrival | None, bool]:
     """What the peer sent, if anything, and whether that was all of a message."""
     reader = elements.MessageReader()
     is_whole, reason = False, "the connection ended or stalled in the middle of it"
-    with trio.move_on_after(MESSAGE_TIMEOUT) as scope, slots.hold(scope):
+    with trio.move_on_after(MESSAGE_TIMEOUT) as scope, slots.hold(scope, peer):
         try:
             while not is_whole and (data := await stream.receive_some()):
                 is_whole = reader.feed(data)

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Final, NoReturn
@@ -12,6 +13,7 @@ from waystation.clock import Clock, Stamp
 from waystation.config.gateway import HEARTBEAT_SOURCE, GatewayConfig
 from waystation.crew import UPSTREAM_RETRY
 from waystation.errors import LinkError
+from waystation.intake import waiting
 from waystation.intake.admission import Admission
 from waystation.intake.batches import Batch, Tally
 from waystation.intake.inlet import SourceInlet
@@ -34,6 +36,7 @@ _MAX_GROUP_BYTES: Final = 512 * 1024
 _LAST_DECODING: Final = 0.75
 _QUEUED_BATCHES: Final = 8
 _RADIOS_PATIENCE: Final = 10.0  # with a failing store, after which the kernel would drop unseen
+_COORDINATE: Final = re.compile(r"\d+\.\d{3,}")  # a problem may quote the name of a value
 
 
 class Submission:
@@ -75,7 +78,7 @@ class Intake:
         self._has_started = False
         self.next_commit = trio.Event()
         self._attempted = trio.Event()
-        self._has_new_names = trio.Event()
+        self._has_earlier_frames = trio.Event()
         self._is_finishing = False
         self._failing_since = math.inf
         self._pipeline = pipeline
@@ -127,15 +130,24 @@ class Intake:
     async def _catch_up(self, health: Health) -> NoReturn:
         """In short steps, between which commits take their turn."""
         while True:
-            await self._has_new_names.wait()
-            self._has_new_names = trio.Event()
+            await self._has_earlier_frames.wait()
+            self._has_earlier_frames = trio.Event()
             try:
-                while not self._is_finishing and await self._worker.run(self._pipeline.catch_up):
+                while not self._is_finishing and await self._take_step():
                     health.worked()
                     self.announce_commit()
             except BaseException:
-                self._has_new_names.set()
+                self._has_earlier_frames.set()
                 raise
+
+    async def _take_step(self) -> bool:
+        has_more = await self._worker.run(self._pipeline.catch_up)
+        if batches := await self._worker.run(waiting.next_turn, self._pipeline.recall):
+            tallies, space = await self._worker.run(self._pipeline.commit_and_measure, batches)
+            self.admission.note(space)
+            for batch, tally in zip(batches, tallies, strict=True):
+                self._learn(batch, tally)
+        return has_more or bool(batches)
 
     async def _collect(self, health: Health) -> NoReturn:
         not_before = 0.0
@@ -175,7 +187,7 @@ class Intake:
 
     async def register_devices(self) -> None:
         """Have the store know the config's. Their earlier frames follow in the background."""
-        self._has_new_names.set()
+        self._has_earlier_frames.set()
         await self._worker.run(self._pipeline.register)
         self.announce_commit()
 
@@ -232,15 +244,15 @@ class Intake:
         for batch in batches if self.monitor.watched else ():
             for arrival in batch.arrivals if batch.source != HEARTBEAT_SOURCE else ():
                 arrival.clock = self.monitor.clock_for(arrival.sender, batch.stamp)
+        began = trio.current_time()
         tallies, space = await self._worker.run(self._pipeline.commit_and_measure, batches)
+        if trio.current_time() - began > waiting.DEVICES_SHARE:  # or no frame was left to wait
+            self._has_earlier_frames.set()
         group, self._group, self._arrivals, self._bytes = self._group, [], 0, 0
         self.admission.note(space)
         for submission, tally in zip(group, tallies, strict=True):
             submission.settle(tally)
             self._learn(submission.batch, tally)
-            for problem in tally.problems:
-                sender, source = problem.sender or "an unknown sender", submission.batch.source
-                log.warning("%s: kept a bad frame from %.140s: %s", source, sender, problem.text)
         self.announce_commit()
         if self.admission.unsaved_losses:
             await self.admission.save_losses(self.clock.stamp().at)
@@ -252,6 +264,9 @@ class Intake:
             self.monitor.beat(batch.source, path, sender, None if time is None else time + waited)
         if tally.fix_time is not None:
             self.keeper.hear_fix(tally.fix_time, batch.stamp.uptime)
+        for problem in tally.problems:
+            sender, text = problem.sender or "an unknown sender", _COORDINATE.sub("#", problem.text)
+            log.warning("%s: kept a bad frame from %.140s: %s", batch.source, sender, text)
 
     def announce_commit(self) -> None:
         self.after_commit()

@@ -38,7 +38,11 @@ class Decoder:
         for position, reading in enumerate(decoded.readings):
             if arrival.retained and not has_own_time(reading):
                 decoded.notes.append("a retained message with no time of its own is no new reading")
-            elif sound := values.sift(reading.values, decoded.problems):
+                continue
+            sound = values.sift(reading.values, decoded.problems)
+            if (names := known.vocabulary) and not names.cached.issuperset(sound):
+                sound = names.admit(sound, known.device, known.is_configured, decoded.problems)
+            if sound:
                 reading.values = sound
                 delivery = Delivery(arrival.path, source, stamp.at, arrival.path_time, event)
                 copies.append(

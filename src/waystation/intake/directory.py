@@ -2,10 +2,12 @@
 
 from typing import Final
 
+import msgspec
 from msgspec import Struct
 
 from waystation import identity, proof, values
 from waystation.config.gateway import HEARTBEAT_SOURCE, IMPORT_SOURCE, GatewayConfig
+from waystation.intake.vocabulary import Vocabulary
 from waystation.liveness.changes import LivenessProfile
 from waystation.model import Device, Path
 from waystation.profile import Profile
@@ -14,6 +16,9 @@ from waystation.store.gateway import GatewayStore
 from waystation.transport import DeviceInfo
 
 MAX_DEVICES: Final = 200_000
+# Past that, for each source, so that one which is flooded with names shuts out no other's devices.
+MAX_FURTHER_DEVICES: Final = 10_000
+MAX_UNADOPTED: Final = 100_000  # senders of a source by which frames are filed, to be named later
 _MAX_CACHED: Final = 16_384
 
 
@@ -23,6 +28,8 @@ class Known(Struct, gc=False):
     profile: Profile | None = None
     problem: str | None = None  # why there is no profile
     has_own_profile: bool = False
+    is_configured: bool = False
+    vocabulary: Vocabulary | None = None
 
 
 class Directory:
@@ -33,6 +40,7 @@ class Directory:
         self._config = config
         self._cache: dict[tuple[str, Path, str | None], Known] = {}
         self._configured: dict[str, tuple[Device, DeviceInfo]] = {}
+        self._vocabulary = Vocabulary(store)
         self._register_configured()
 
     def is_configured(self, sender: str | None) -> bool:
@@ -45,10 +53,26 @@ class Directory:
                 self._cache.clear()
             if sender is not None and not values.is_name(sender.partition(":")[2]):
                 sender = None
-            known = Known(self._store.events.origins.id_of(Origin(source, path, sender)))
+            known, origin = Known(0, vocabulary=self._vocabulary), Origin(source, path, sender)
             self._identify(known, source, sender)
+            if sender and not (known.device or known.profile or self._may_remember(origin)):
+                origin = Origin(source, path, None)
+                known.problem = f"{sender} is not adopted, as this source has too many senders"
+            known.origin = self._store.events.origins.id_of(origin)
             self._cache[source, path, sender] = known
         return known
+
+    def _may_remember(self, origin: Origin) -> bool:
+        body = msgspec.json.encode(origin).decode()
+        is_known = self._store.events.origins.where("body = ?", body) is not None
+        return is_known or self._take_one("unadopted senders", origin.source, MAX_UNADOPTED)
+
+    def _take_one(self, ration: str, source: str, limit: int) -> bool:
+        memory = self._store.memory(ration)
+        if (taken := memory.get(source) or 0) >= limit:
+            return False
+        memory.set(source, taken + 1)
+        return True
 
     def _identify(self, known: Known, source: str, sender: str | None) -> None:
         if sender is None:
@@ -61,20 +85,21 @@ class Directory:
         if sender in self._configured:
             device, settings = self._configured[sender]
             known.device, known.profile = device.id, settings.profile or default_profile
-            known.has_own_profile = settings.profile is not None
+            known.has_own_profile, known.is_configured = settings.profile is not None, True
             fix = f"set profile in [devices.{device.name}]"
-        elif adopted := self._store.devices.find([sender]) or self._adopt(sender):
+        elif adopted := self._store.devices.find([sender]) or self._adopt(source, sender):
             known.device, known.profile = adopted.id, default_profile
             fix = "name it with the command that `waystation scan` shows"
         else:
-            fix = f"no more than {MAX_DEVICES} devices are adopted, so name it in the config"
+            fix = "this source may adopt no more devices, so name it in the config"
         if source == HEARTBEAT_SOURCE:
             known.profile = LivenessProfile()
         if known.profile is None:
             known.problem = f"this device has no profile: {fix}"
 
-    def _adopt(self, sender: str) -> Device | None:
-        if self._store.devices.count() >= MAX_DEVICES:
+    def _adopt(self, source: str, sender: str) -> Device | None:
+        is_crowded = self._store.devices.count() >= MAX_DEVICES
+        if is_crowded and not self._take_one("further devices", source, MAX_FURTHER_DEVICES):
             return None
         kind, _, name = sender.partition(":")
         device = self._create(name, (sender,) if kind in identity.HARDWARE else ())

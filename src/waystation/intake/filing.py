@@ -1,6 +1,7 @@
 """Filing arrivals as events and records, within one transaction."""
 
 from collections.abc import Callable
+from time import monotonic
 from typing import Final
 
 from msgspec import Struct
@@ -8,11 +9,13 @@ from msgspec.structs import replace
 
 from waystation.clock import Stamp
 from waystation.config.policies import TimeRules
+from waystation.intake import waiting
 from waystation.intake.batches import Batch, Problem, Tally
 from waystation.intake.decoding import Decoder, Outcome
-from waystation.intake.directory import Directory
+from waystation.intake.directory import Directory, Known
 from waystation.intake.sorting import Sorter
 from waystation.intake.timing import is_live, with_true_path_time
+from waystation.intake.waiting import SLOW, Lanes, Waited
 from waystation.liveness.clocks import DeviceClock
 from waystation.merging import Effect
 from waystation.model import INVALID, LOG_PATHS, Record, digest
@@ -32,6 +35,7 @@ class _Decoded(Struct, gc=False):
     clock: int
     arrival: Arrival
     outcome: Outcome
+    is_stored: bool
 
 
 class Filing:
@@ -55,11 +59,15 @@ class Filing:
         self._decoder = decoder
         self._unwrapping = unwrapping
         self._ledger = store.ledger()
-        self._last_event = store.events.last_id()
+        self._first_event = self._last_event = store.events.last_id()
+        self._lanes = Lanes(store)
         self._held = 0
 
     def take(self, batch: Batch) -> Tally:
         source, arrivals = batch.source, batch.arrivals
+        if arrivals and isinstance(arrivals[0], Waited):
+            is_due = not self._is_out_of_time() and self._lanes.take_out(arrivals[0])
+            return self.file(source, batch.stamp, [(0, arrivals[0])]) if is_due else Tally()
         if batch.forget_packet_ids:
             self.flush()
             self._events.forget_packet_ids(source)
@@ -97,17 +105,30 @@ class Filing:
         frames = []
         postponed = []
         for place, arrival in arrivals:
-            if self._is_out_of_time() and source not in self._unwrapping:
+            event = 0
+            if has_waited := type(arrival) is Waited:
+                arrival, event = self._resume(arrival)
+            elif self._is_out_of_time() and source not in self._unwrapping:
                 # What a broker numbered was never acknowledged, and will come again.
                 postponed += [arrival] if arrival.packet_id is None else []
                 continue
-            if stamp.system_error:
-                arrival = with_true_path_time(arrival, stamp)
-            if source in self._unwrapping and self._is_heartbeat(source, stamp, arrival, tally):
-                continue
+            else:
+                if stamp.system_error:
+                    arrival = with_true_path_time(arrival, stamp)
+                if source in self._unwrapping and self._is_heartbeat(source, stamp, arrival, tally):
+                    continue
             known = self._directory.look_up(source, arrival.path, arrival.sender)
-            self._last_event += 1
-            outcome = self._decoder.decode(self._last_event, source, stamp, arrival, known)
+            if not (is_stored := bool(event)):
+                event = self._last_event = self._last_event + 1
+            if self._lanes.are_needed and not has_waited and self._must_wait(known, arrival):
+                self._lanes.add(known.device, source, stamp, event, arrival)
+                # Only its profile can say that it holds no keys.
+                outcome = Outcome([], Remark(note=waiting.NOTE, secret=True))
+            else:
+                began = monotonic()
+                outcome = self._decoder.decode(event, source, stamp, arrival, known)
+                if (took := monotonic() - began) > SLOW and took > SLOW * len(outcome.copies):
+                    self._lanes.charge(known, took)
             for copy in outcome.copies if book.curations or book.assignments else ():
                 correct(copy, book, self._rules)
             if arrival.clock is not None and not _needs(arrival.clock, outcome):
@@ -117,7 +138,7 @@ class Filing:
                 tally.fix_time = exact[-1] if exact else tally.fix_time
             if arrival.as_json is not None and known.profile is not None:
                 arrival = replace(arrival, as_json=None)  # not worth its space
-            frames.append(_Decoded(self._last_event, known.origin, clock, arrival, outcome))
+            frames.append(_Decoded(event, known.origin, clock, arrival, outcome, is_stored))
             if outcome.remark is not None and outcome.remark.problem:
                 problem = Problem(0, arrival.sender, outcome.remark.problem)
                 tally.add(Tally(damaged=1, problems=[problem]), place)
@@ -134,7 +155,20 @@ class Filing:
     def flush(self) -> None:
         self._ledger.flush()
         self._events.flush()
+        self._lanes.save()
         self._held = 0
+
+    def _must_wait(self, known: Known, arrival: Arrival) -> bool:
+        """Only a daemon, which has a sorter, comes back to it. And an import reports its counts."""
+        may_wait = self._sorter is not None and arrival.path != "file"
+        return may_wait and self._lanes.must_wait(known, self._last_event - self._first_event)
+
+    def _resume(self, arrival: Arrival) -> tuple[Arrival, int]:
+        """With its event, or with 0 if that has expired and it is to be stored anew."""
+        assert isinstance(arrival, Waited)
+        if self._events.find(arrival.event):
+            return arrival, arrival.event
+        return replace(arrival, packet_id=None), 0
 
     def _is_heartbeat(self, source: str, stamp: Stamp, arrival: Arrival, tally: Tally) -> bool:
         """For a frame that could not be told from data until it was opened."""
@@ -165,10 +199,14 @@ class Filing:
                         frame.outcome.remark = frame.outcome.remark or Remark(note=ONLY_IN_FRAME)
                         continue
                 keep = keep or effect is not Effect.COUNTED
+            if frame.is_stored:
+                self._events.replace_remark(self._events.get(frame.event), frame.outcome.remark)
+                continue
             if (remark := frame.outcome.remark) is not None:
                 if frame.arrival.path in LOG_PATHS:
                     remark.digest = digest(frame.origin, frame.arrival.payload)
-                    keep = keep or not self._events.has_remark(remark.digest)
+                    is_waiting = remark.note == waiting.NOTE
+                    keep = keep or is_waiting or not self._events.has_remark(remark.digest)
                 if keep:
                     self._events.add_remark(frame.event, remark)
             if keep:

@@ -65,7 +65,7 @@ class Connections:
                 scope.cancel()
 
     async def _converse(self, nursery: trio.Nursery, stream: WatchedStream, peer: str) -> None:
-        with self._greeting.hold(nursery.cancel_scope), trio.fail_after(GREETING_TIMEOUT):
+        with self._greeting.hold(nursery.cancel_scope, peer), trio.fail_after(GREETING_TIMEOUT):
             limit = messages.MAX_MESSAGE_BYTES
             request = await wrap_server_stream(nursery, stream, max_message_size=limit)
             stream.is_open = True

@@ -25,9 +25,9 @@ ANSWER_TIMEOUT: Final = 300.0
 class Connection:
     """It counts as idle unless a reader is being answered, so strangers displace no reader."""
 
-    def __init__(self, idle: Slots) -> None:
+    def __init__(self, idle: Slots, peer: str) -> None:
         self.scope = trio.CancelScope()
-        self._idle = idle
+        self._idle, self._peer = idle, peer
         self._slot = ExitStack()
 
     def __enter__(self) -> None:
@@ -48,7 +48,7 @@ class Connection:
 
     def _rest(self) -> None:
         self._slot.close()
-        self._slot.enter_context(self._idle.hold(self.scope))
+        self._slot.enter_context(self._idle.hold(self.scope, self._peer))
         self.scope.deadline = trio.current_time() + IDLE_TIMEOUT
 
 
@@ -70,7 +70,7 @@ class Connections:
         )
 
     async def handle(self, stream: trio.abc.Stream, peer: str) -> None:
-        connection = Connection(self._idle)
+        connection = Connection(self._idle, peer)
         state = ConnectionState({"connection": connection})
         either = cast("trio.SSLStream[trio.SocketStream]", stream)
         server = TCPServer(self._app, self._config, self._context, state, either)
