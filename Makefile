@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin:/usr/sbin
 
-.PHONY: demo test lint simulate kills soak fuzz bench bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year bench-views bench-damage wheel-check bundle vm-test servers clean
+.PHONY: demo test lint simulate kills soak fuzz bench bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year bench-views bench-wear bench-damage wheel-check bundle vm-test servers clean
 
 demo: .venv/runtime  ## A gateway, a receiver and simulated devices
 	@$(BIN)/python -m tests.demo
@@ -29,7 +29,7 @@ kills: .venv/dev servers  ## 200 real kills of a gateway under load
 soak: .venv/dev servers  ## Half an hour of the real daemon, with every actor and random faults
 	$(BIN)/python -m tests.simulation.soak --minutes 30
 
-bench: bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year bench-views bench-damage
+bench: bench-peer bench-corrections bench-paths bench-upstreams bench-fleet bench-derive bench-year bench-views bench-wear bench-damage
 
 bench-peer: .venv/dev servers  ## Workload W beside ThingsBoard's gateway
 	$(BIN)/python -m tests.bench $(BENCH_ARGS)
@@ -54,6 +54,9 @@ bench-year: .venv/dev servers  ## Disk and memory over a simulated year
 
 bench-views: .venv/dev servers  ## Commands and pages on a store of 5,000,000 records
 	$(BIN)/python -m tests.bench.views
+
+bench-wear: .venv/dev servers  ## Bytes written in a day, and memory in a crowd of BLE strangers
+	$(BIN)/python -m tests.bench.wear
 
 bench-damage: .venv/dev servers  ## What zeroed pages cost, and salvage of a large store
 	$(BIN)/python -m tests.bench.damage
