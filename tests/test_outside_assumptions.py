@@ -1,6 +1,8 @@
-"""What brokers, terminals and systemd really do, where it is easy to assume otherwise."""
+"""What brokers, terminals, SQLite and systemd really do, where it is easy to assume otherwise."""
 
+import json
 import os
+import random
 import resource
 import socket
 import termios
@@ -8,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.disks import fill, small_disk
+from tests.support.inline import NOW
 from tests.support.mqtt_wire import publish_all
 from tests.support.processes import source, wait_until
 from tests.support.serial_device import SerialDevice
@@ -58,3 +62,16 @@ def test_the_watchdog_is_fed_while_no_descriptor_is_free(site):
         resource.prlimit(gateway.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
         queued = int(Path("/proc/sys/net/unix/max_dgram_qlen").read_text())
         assert {systemd.recv(99) for _ in range(min(queued, 20) + 5)} == {b"WATCHDOG=1"}
+
+
+def test_writing_needs_no_room_in_the_temporary_folder(site):
+    """It is usually on the same full disk, and a statement that touches many pages spills there."""
+    times = random.Random(1).sample(range(NOW - 10**9, NOW), 6000)
+    log = site.folder / "scattered.jsonl"
+    log.write_text("\n".join(json.dumps({"ts": time, "n": 1}) for time in times))
+    gateway = site.gateway('[devices.probe]\nprofile = "json"\n')
+    with small_disk(site.folder / "temporary", 1) as temporary:
+        fill(temporary)
+        told = os.environ | {"SQLITE_TMPDIR": str(temporary)}
+        gateway.ask("import", log, "--device", "probe", "--json", env=told)
+    assert gateway.status()["records"] == 6000

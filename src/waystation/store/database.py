@@ -64,6 +64,8 @@ def connected(path: Path, form: Format, vfs: str | None = None) -> Iterator[apsw
             _sync_the_wal(connection, path)
             _migrate(connection, form, version)
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
+            # Or a statement that touches 64 KiB needs room in /var/tmp. A migration may still.
+            connection.pragma("temp_store", "MEMORY")
         yield connection
 
 
