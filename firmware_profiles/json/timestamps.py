@@ -58,4 +58,6 @@ def _read_text(text: str, zone: tzinfo | None) -> tuple[int | None, str | None]:
         moment = moment.replace(tzinfo=zone)
         if moment.utcoffset() != moment.replace(fold=1).utcoffset():
             return None, f"{text[:40]!r} falls in a change of daylight saving time"
-    return from_datetime(moment), None
+    if not EARLIEST <= (time := from_datetime(moment)) <= LATEST:
+        return None, f"{text[:40]!r} is outside the years 1 to 9999 in UTC"
+    return time, None
