@@ -9,7 +9,7 @@ from waystation.config.table import Table
 from waystation.transport import Arrival, SourceContext
 from waystation.transports.satellite import posts
 from waystation.transports.satellite.message import DamageError, Message
-from waystation.transports.satellite.posts import Fields, whole_number
+from waystation.transports.satellite.posts import Fields, text_of, whole_number
 from waystation.transports.webhook import Post, Webhook, read_webhook
 
 DEFAULT_PORT: Final = 10802
@@ -35,7 +35,7 @@ def read(fields: Fields) -> Message:
         raise DamageError("its message is not base64") from None
     place = _part(sbd, "location")
     message = Message(
-        str(imei),
+        text_of(imei),
         payload,
         _time(_part(sbd, "sessionAt")) or _time(_part(fields, "receivedAt")),
         whole_number(sbd.get("momsn")),
@@ -47,7 +47,7 @@ def read(fields: Fields) -> Message:
     )
     imt = _part(fields, "imt")
     if imt.get("messageId") is not None:
-        message.provider_id = str(imt["messageId"])[:_MAX_ID_LENGTH]
+        message.provider_id = text_of(imt["messageId"])[:_MAX_ID_LENGTH] or None
     if imt.get("crcError") is True:
         message.problem = "Iridium found its checksum wrong"
     return message

@@ -48,7 +48,7 @@ def read_flat(fields: Fields) -> Message:
     except (TypeError, ValueError):
         raise DamageError("its data is not hex") from None
     return Message(
-        str(fields["imei"]),
+        text_of(fields["imei"]),
         payload,
         _transmit_time(fields.get("transmit_time")),
         whole_number(fields.get("momsn")),
@@ -61,11 +61,16 @@ def read_flat(fields: Fields) -> Message:
     )
 
 
+def text_of(value: object) -> str:
+    """A list or an object has none, and may be nested too deep to print."""
+    return "" if isinstance(value, list | dict) else str(value)
+
+
 # These facts only describe a delivery, so a bad one is left out and the payload still counts.
 
 
 def whole_number(value: object) -> int | None:
-    return int(text) if _WHOLE_NUMBER.fullmatch(text := str(value)) else None
+    return int(text) if _WHOLE_NUMBER.fullmatch(text := text_of(value)) else None
 
 
 def estimate(lat: Any, lon: Any, cep_km: Any) -> Estimate | None:
