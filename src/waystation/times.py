@@ -19,7 +19,7 @@ LATEST = 253_402_300_799_999
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "min": MINUTE, "s": SECOND, "ms": 1}
-_DURATION_PART = re.compile(r"\s*(\d{1,9}(?:\.\d{1,3})?)\s*(min|ms|[wdhms])\s*")
+_DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d{1,3})?)\s*+(min|ms|[wdhms])")
 
 
 def now() -> int:
@@ -51,7 +51,7 @@ def parse_moment(text: str) -> int:
 def parse_duration(text: str) -> int:
     """Read "90s", "1.5h" or "1h 30m"."""
     parts = _DURATION_PART.findall(text)
-    if not parts or _DURATION_PART.sub("", text):
+    if not parts or _DURATION_PART.sub("", text).strip():
         raise ValueError(f"{text!r} is not a duration")
     return sum(round(float(number) * _UNITS[unit]) for number, unit in parts)
 

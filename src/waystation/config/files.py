@@ -1,17 +1,24 @@
 """Reading a config file, and telling a gateway's from a receiver's."""
 
+import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from waystation import values
 from waystation.config.table import ConfigError, Table
 from waystation.errors import UserError, describe
 
 _MAX_BYTES: Final = 32 * 1024 * 1024
+_MAX_DEPTH: Final = 64
+_TOO_DEEP: Final = f"it is nested more than {_MAX_DEPTH} deep"
+# tomllib's time and memory grow with the square of the number of a key's parts.
+_LONG_KEY: Final = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{_MAX_DEPTH}}}"""
+)
 _BAD_NAME: Final = (
     "is not a usable name",
     f"Use 1 to {values.MAX_NAME_LENGTH} printable characters.",
@@ -60,19 +67,44 @@ def read_name(table: Table, key: str) -> str | None:
     return name
 
 
+def parse_toml(text: str) -> dict[str, Any]:
+    """Raises ValueError, also for what is too deep or too large to be named in a fault."""
+    if _LONG_KEY.search(text):
+        raise ValueError(_TOO_DEEP)
+    try:
+        data = tomllib.loads(text)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    _check_bounds(data, "", _MAX_DEPTH)
+    return data
+
+
+def _check_bounds(value: object, key: str, depth: int) -> None:
+    if depth < 0:
+        raise ValueError(_TOO_DEEP)
+    if isinstance(value, dict):
+        for name, item in value.items():
+            _check_bounds(item, name, depth - 1)
+    elif isinstance(value, list):
+        for item in value:
+            _check_bounds(item, key, depth - 1)
+    elif isinstance(value, int) and not -(2**63) <= value < 2**64:
+        raise ValueError(f"the number of {key[:40]!r} does not fit in 64 bits")
+
+
 def _parse(path: Path) -> dict[str, object]:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(_MAX_BYTES + 1)
         if len(text) > _MAX_BYTES:
             raise UserError(f"{path} is over {_MAX_BYTES >> 20} MiB, so it is not a config.")
-        return tomllib.loads(text)
+        return parse_toml(text)
     except OSError as error:
         is_closed = isinstance(error, PermissionError)
         fix = "Run this with sudo." if is_closed else "Name the config file with -c FILE."
         raise UserError(f"Cannot read {path}: {describe(error)}. {fix}") from None
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         fix = 'Settings are written key = "text", with straight quotes and plain spaces.'
         raise UserError(f"{path} is not valid TOML: {error}. {fix}") from None

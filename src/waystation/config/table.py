@@ -164,7 +164,7 @@ class Table:
 
         try:
             return ZoneInfo(name)
-        except (KeyError, ValueError, OSError):
+        except (KeyError, ValueError, OSError, RecursionError):
             fix = 'Use a name from the tz database, such as "Africa/Nairobi" or "UTC".'
             raise self.fault(key, f"{name!r} is not a known time zone", fix) from None
 
