@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import resource
 import tty
 
 import pytest
@@ -12,6 +13,7 @@ from tests.support.inline import NOW, message
 from tests.support.mqtt_wire import publish_all
 from tests.support.processes import serial_source, source, wait_until, waystation
 from tests.support.retaining import RetainingGateway
+from tests.support.serial_device import SerialDevice
 from waystation.clock import Stamp
 from waystation.derive.engine import Engine
 from waystation.intake.batches import Batch
@@ -190,3 +192,27 @@ def test_shedding_follows_the_order_and_spares_what_was_acknowledged(tmp_path, i
         assert lost.records == 6000 - len(kept) > 0 and bool(lost.raw_copies) == is_trusted
         # A later copy of what was given up is no repeat.
         assert gateway.publish(*bodies([250])).new == 1
+
+
+def test_with_a_store_that_takes_no_writes_it_drains_and_counts_what_radios_lose(site):
+    with SerialDevice(site.folder / "port") as port:
+        settings = "[devices.mast]\n" + serial_source(site.folder / "port", "mast")
+        gateway = site.gateway(settings + site.upstream() + 'heartbeat = "1s"\n')
+        gateway.start("sources.mast: reading")
+        port.write(b'{"n": 0}\n')
+        gateway.wait_for_records(1)
+        log_size = gateway.config.with_suffix(".log").stat().st_size
+        resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (log_size + 8192, -1))
+        receiver, sent = site.receiver().start(), 1
+
+        def has_lost_some():
+            nonlocal sent
+            port.write(b'{"n": 1}\n')
+            sent += 1
+            return "frames are being lost" in gateway.log
+
+        wait_until(has_lost_some)
+        wait_until(lambda: heard_from(receiver).get("lost") and gateway.status()["lost"])
+        assert receiver.status()["records"] == 1
+        resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (-1, -1))
+        wait_until(lambda: receiver.status()["records"] + heard_from(receiver)["lost"] == sent)

@@ -9,8 +9,12 @@ import trio
 import trio.testing
 from paho.mqtt.publish import single
 
-from tests.support.processes import serial_source, source
+from tests.support.disks import fill, small_disk
+from tests.support.modems import PluggedModem
+from tests.support.mqtt_wire import publish_all
+from tests.support.processes import serial_source, source, wait_until
 from tests.support.serial_device import SerialDevice
+from tests.test_satellite_mailbox import CONFIG as MAILBOX
 from waystation.store.worker import Worker
 from waystation.supervisor import Health
 from waystation.transports.mqtt.queue import Lag, Window
@@ -146,3 +150,19 @@ async def test_frames_that_waited_in_the_port_say_so_and_measure_no_clock(
     found = {r["values"]["n"]: (r["time_source"], r["flags"]) for r in gateway.records()}
     live, queued = ("gateway", []), ("gateway", ["queued"])
     assert found == {1: live, 2: queued, 3: ("device", []), 4: live}
+
+
+def test_on_a_full_disk_the_modem_is_still_read_and_the_daemon_stops(site, broker):
+    with (
+        small_disk(site.folder / "ridge-1-data", 8) as disk,
+        PluggedModem(site.folder / "modem", print) as plugged,
+    ):
+        gateway = site.gateway(source("mqtt", broker.url) + MAILBOX)
+        gateway.start("subscribed").wait_for_log("reading the mailbox")
+        fill(disk)
+        publish_all(broker.port, [(TOPIC, json.dumps({"pad": "x" * 1000}))] * 3000)
+        gateway.wait_for_log("the disk is full")
+        plugged.modem.queued.append(b'{"level": 1}')
+        plugged.write(plugged.modem.ring())
+        wait_until(lambda: gateway.records("--device", "hut"))
+        gateway.stop()

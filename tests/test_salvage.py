@@ -188,6 +188,15 @@ def test_a_break_in_the_log_is_noticed_and_read_past(killed, place, has_index):
         assert rebuilt.salvaging.report.saved > 270
 
 
+def test_a_frame_that_fails_its_checksum_is_not_used(killed):
+    log = killed.with_name("waystation.db-wal")
+    content = bytearray(log.read_bytes())
+    content[500] ^= 1
+    log.write_bytes(content)
+    found = wal.read(killed)
+    assert found.fault and 56 not in found.pages.values()
+
+
 def test_a_log_that_is_cut_short_is_noticed(killed):
     log = killed.with_name("waystation.db-wal")
     os.truncate(log, log.stat().st_size // 2)

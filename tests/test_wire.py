@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tests.support.inline import NOW
 from waystation.model import Delivery, Device, Record, Twin
 from waystation.packing import Shape
+from waystation.upstreams.interface import Pulse
 from waystation.wire import batches, columns, messages
 from waystation.wire.batches import BatchDecoder, BatchEncoder
 from waystation.wire.messages import ProtocolError
@@ -112,3 +113,14 @@ BAD_BATCHES = {
 def test_a_bad_batch_is_refused(message):
     with pytest.raises(ProtocolError):
         BatchDecoder("north").decode(message)
+
+
+def test_a_batch_of_empty_lists_is_refused_before_it_is_unpacked():
+    plain = b"\xdd" + (2_000_000).to_bytes(4) + b"\x90" * 2_000_000
+    with pytest.raises(ProtocolError, match="lists and maps"):
+        BatchDecoder("north").decode(messages.Compressor().compress(plain))
+
+
+def test_a_heartbeat_with_every_field_is_taken_for_one():
+    pulse = Pulse(NOW, "ntp", 1, NOW, 1, 1, 1, {"intake": "down"}, 1, 1, NOW, True, True, 1, 1, NOW)
+    assert BatchDecoder("north").decode(BatchEncoder("north").encode_pulse(pulse)) == pulse

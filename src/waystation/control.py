@@ -44,6 +44,7 @@ class LiveStatus(Struct):
     progress: dict[str, Progress]
     stamp: Stamp
     signatures: dict[str, bytes]  # of the config that is in force
+    unsaved_losses: int  # frames, while the store takes no writes
 
 
 class AskLiveness(Struct, tag=True):

@@ -259,6 +259,7 @@ class Gateway:
                     {name: each.progress for name, each in self._forwarders.items()},
                     self._clock.stamp(),
                     self._in_force,
+                    intake.admission.unsaved_losses,
                 )
             case control.AskLiveness():
                 return self._monitor.sightings()

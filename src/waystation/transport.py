@@ -50,6 +50,8 @@ class Arrival(Struct, gc=False):
     # It sat in a broker's queue, so its arrival says nothing of the device's clock or liveness.
     waited: bool = False
     clock: DeviceClock | None = None  # set by the intake: what heartbeats have shown
+    # It is small, rare and the last copy, and holding it would keep alarms from going out.
+    must_pass: bool = False
 
 
 class Glimpse(Struct):

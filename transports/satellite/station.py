@@ -74,7 +74,7 @@ class Station(Struct):
         """Iridium has dropped its copy, so the modem's is cleared only once ours is on disk."""
         mail = await self.modem.run(dialogue.read())
         arrival = Arrival("satellite", self.sender, mail.payload, path_time=at)
-        arrival.waited = LEFT_OVER in link
+        arrival.waited, arrival.must_pass = LEFT_OVER in link, True
         arrival.link = {"modem": self.imei, **link}
         if not mail.is_sound:
             arrival.problem = "its checksum was wrong at every reading; check the modem's wiring"

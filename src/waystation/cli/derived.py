@@ -8,12 +8,12 @@ import click
 from waystation import times
 from waystation.cli.common import config_option, json_option, load_config
 from waystation.cli.output import cell, print_json, print_table
+from waystation.cli.reading import reading
 from waystation.config.table import suggest
 from waystation.derive.plan import WINDOWS, Plan
 from waystation.errors import UserError
 from waystation.identity import Selection
 from waystation.model import RESULT_KINDS, RecordType
-from waystation.store import opening
 from waystation.store.base import Store
 from waystation.store.derived import Sought
 from waystation.views.derived import Listing
@@ -69,7 +69,7 @@ def derived_command(
     if span[1] <= span[0]:
         raise UserError("--until is not after --from.")
     config = load_config(path, links=False)
-    with opening.for_reading(config) as store:
+    with reading(config) as store:
         if site is not None and not store.is_receivers:
             raise UserError("--site is only for a receiver's config. Leave it out.")
         chosen = _choose(store, device, site)

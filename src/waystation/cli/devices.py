@@ -6,8 +6,8 @@ from click.core import ParameterSource
 
 from waystation.cli.common import config_option, json_option, load_config, site_option
 from waystation.cli.output import print_json, print_table
+from waystation.cli.reading import reading
 from waystation.config.gateway import GatewayConfig
-from waystation.store import opening
 from waystation.views.attention import attention
 from waystation.views.devices import find_device, history, list_devices, state
 
@@ -46,7 +46,7 @@ def devices_command(path: Path, name: str | None, site: str | None, as_json: boo
         context.default_map = {context.invoked_subcommand: given}
         return
     config = load_config(path, links=False)
-    with opening.for_reading(config) as store:
+    with reading(config) as store:
         if name is None:
             views = list_devices(config, store)
             columns = ["device", "liveness", "as_of", "last_time", "records", "entity"]
@@ -68,7 +68,7 @@ def devices_command(path: Path, name: str | None, site: str | None, as_json: boo
 def state_command(path: Path, name: str, site: str | None, as_json: bool) -> None:
     """Show a device's latest value of each field, with both of its times."""
     config = load_config(path, links=False, profiles=True)
-    with opening.for_reading(config) as store:
+    with reading(config) as store:
         is_unheard = not store.devices.with_name(name) if name.isprintable() else False
         if is_unheard and isinstance(config, GatewayConfig) and name in config.devices:
             fields = {}
@@ -89,7 +89,7 @@ def state_command(path: Path, name: str, site: str | None, as_json: bool) -> Non
 def attention_command(path: Path, as_json: bool) -> None:
     """List what is wrong, each with the command that mends it."""
     config = load_config(path, links=False)
-    with opening.for_reading(config) as store:
+    with reading(config) as store:
         items = attention(config, store)
     if as_json:
         print_json([items])

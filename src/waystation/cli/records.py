@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from waystation import times
 from waystation.cli.common import config_option, json_option, load_config
 from waystation.cli.output import cell, print_json, print_table
+from waystation.cli.reading import reading
 from waystation.config.gateway import GatewayConfig
 from waystation.config.table import suggest
 from waystation.derive.plan import Plan
 from waystation.model import READING_TYPES, ReadingType
-from waystation.store import opening
 from waystation.store.base import Store
 from waystation.store.feed import Wanted
 from waystation.store.listing import Listing, all_of
@@ -103,7 +103,7 @@ def records_command(
     if start is not None and end is not None and start >= end:
         raise click.UsageError("--until must be later than --from, as it is itself left out.")
     config = load_config(path, links=False)
-    with opening.for_reading(config) as store:
+    with reading(config) as store:
         if span is not None:
             start = max(present(config, store) - span, times.EARLIEST)
         everything = all_of(_devices_named(config, store, device), invalid_too)

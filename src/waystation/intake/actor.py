@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Final, NoReturn
+from weakref import WeakSet
 
 import trio
 
@@ -87,12 +88,15 @@ class Intake:
         # Outlives a run, so that what a failed commit held is tried again.
         self._group: list[Submission] = []
         self._arrivals = self._bytes = 0
+        # Weak, so that one whose sender gave up before it was queued is forgotten.
+        self._submitted = submitted = WeakSet[Submission]()
+        admission.queued = lambda: [each.batch for each in submitted if not each.is_committed]
 
     def inlet(self, source: str) -> SourceInlet:
         return SourceInlet(self, source)
 
     async def enqueue(self, batch: Batch, hurry: bool) -> Submission:
-        submission = Submission(batch, hurry)
+        self._submitted.add(submission := Submission(batch, hurry))
         try:
             self._send.send_nowait(submission)  # even if cancelled: a radio cannot repeat itself
         except trio.WouldBlock:

@@ -1,7 +1,7 @@
 """Who may still write as the disk fills: senders that can wait do, and radios have the rest."""
 
 import logging
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from typing import Final
 
@@ -34,7 +34,7 @@ class Admission:
         self.unsaved_losses = 0  # frames
         self.on_pressure: Callable[[Pressure], None] = lambda _: None
         self._store, self._worker = store, worker
-        self._promised = 0  # since the space was measured
+        self.queued: Callable[[], Iterable[Batch]] = lambda: ()
         self._saved_losses = 0
         self._is_full = False
         self._looking = trio.Lock()
@@ -43,12 +43,9 @@ class Admission:
         """It does not so much as yield if there is room."""
         while not self._has_room_for(arrivals):
             async with self._looking:
-                before = self.space
                 await self.look()
-                if self.space.room <= before.room:
-                    await trio.sleep(_LOOK_AGAIN)
-        if self.space.room <= _AMPLE:
-            self._promised += _need(arrivals)
+                if not self._has_room_for(arrivals):
+                    await trio.sleep(_LOOK_AGAIN / 20 if any(self.queued()) else _LOOK_AGAIN)
 
     async def insist_on_room(self, arrivals: Sequence[Arrival]) -> None:
         """For a command, whose user would rather know than wait."""
@@ -58,10 +55,11 @@ class Admission:
 
     def _has_room_for(self, arrivals: Sequence[Arrival]) -> bool:
         space = self.space
-        if space.room > _AMPLE or not arrivals:
+        if space.room > _AMPLE or all(each.must_pass for each in arrivals):
             return True
         spare = min(space.room - space.margin(Pressure.SHEDDING), space.most_at_once)
-        return space.pressure < Pressure.FULL and self._promised + _need(arrivals) <= spare
+        need = _need(arrivals) + sum(_need(each.arrivals) for each in self.queued())
+        return space.pressure < Pressure.FULL and need <= spare
 
     async def look(self) -> None:
         with suppress(LinkError):
@@ -73,7 +71,7 @@ class Admission:
             log.warning("intake: the disk is full, so senders that can wait are held back")
         elif was_full and not self._is_full:
             log.info("intake: there is room again")
-        self.space, self._promised = space, 0
+        self.space = space
         self.on_pressure(space.pressure)
 
     def without_unstorable(self, batch: Batch) -> Batch:

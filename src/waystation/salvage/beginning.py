@@ -30,7 +30,10 @@ _OF_DEVICES: Final = (
     *("identities", "dirty", "horizons", "announcements"),
     *("curations", "assignments", "jobs", "lateness"),
 )
-_OTHERS: Final = ("memory", "upstreams", "inbox", "marks", "lanes", "notices", "watches")
+_OTHERS: Final = (
+    *("memory", "upstreams", "inbox", "resendable"),
+    *("marks", "lanes", "notices", "watches"),
+)
 # For each table whose last column has a form of its own, what raises if it has not.
 _FORMS: Final[dict[str, Callable[[Any], object]]] = {
     **{table: msgspec.json.Decoder(kind).decode for table, kind in _DICTIONARIES.items()},

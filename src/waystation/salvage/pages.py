@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from waystation.salvage import wal
-from waystation.store.database import PAGE_SIZE
+from waystation.store.database import MAGIC, PAGE_SIZE
 
 _INNER_INDEX, _INNER_TABLE, _INDEX_LEAF, _TABLE_LEAF = 2, 5, 10, 13
 _FILE_HEADER: Final = 100
@@ -109,9 +109,15 @@ class Pages(ExitStack):
     def _orphans_of(self, parent: int) -> list[int]:
         entry, found, at = _CHILD + parent.to_bytes(4), [], -1
         while (at := self._pointer_map.find(entry, at + 1)) >= 0:
-            if at % 5 == 0:
+            if at % 5 == 0 and at // 5 <= self._stated_length:
                 found.append(at // 5)
         return sorted(found, key=self._some_rowid)
+
+    @cached_property
+    def _stated_length(self) -> int:
+        """Past it is the reserve, where pages may linger that a vacuum has moved."""
+        header = self.read(1)
+        return int.from_bytes(header[28:32]) if header.startswith(MAGIC) else self.count
 
     def _some_rowid(self, number: int) -> int:
         page = self._page(number)

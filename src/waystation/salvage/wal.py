@@ -58,7 +58,8 @@ def read(store: Path) -> Log:
         fault, sound = "the end of its log is damaged", committed
     end = max((n for n, each in enumerate(frames[:sound], 1) if each.commits), default=0)
     # The checksum of a frame cannot be tested if the one before it is gone.
-    usable = (n for n in range(end) if frames[n].follows or not (n and frames[n - 1].page))
+    is_testable = [has_header, *(each.page > 0 for each in frames)]
+    usable = (n for n in range(end) if frames[n].page and (frames[n].follows or not is_testable[n]))
     return Log({frames[n].page: _HEADER + (n + 1) * _FRAME - PAGE_SIZE for n in usable}, fault)
 
 

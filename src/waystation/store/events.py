@@ -9,16 +9,12 @@ from msgspec import Struct
 
 from waystation.clock import ClockSpan, Stamp
 from waystation.liveness.clocks import DeviceClock
-from waystation.model import Path
-from waystation.store import database, queries
+from waystation.model import Path, digest
+from waystation.store import database, queries, resends
 from waystation.store.interning import Interned
 from waystation.store.memory import SourceMemory
 from waystation.transport import Arrival
 
-# Under half of MQTT's 65,535 packet ids, so that an id's earlier use is never taken for this one.
-_RESEND_DEPTH: Final = 30_000
-# How far to look for those among the events of other sources.
-_RESEND_HORIZON: Final = 1_000_000
 _SESSION_AFTER: Final = "the last event before this session"
 _PAGE: Final = 100
 
@@ -149,9 +145,9 @@ class Events:
     def replace_remark(self, event: Event, remark: Remark | None) -> None:
         if (remark or Remark()) != event.remark:
             sql = "DELETE FROM remarks WHERE event = ? RETURNING digest"
-            digest = self._connection.execute(sql, (event.id,)).get
+            kept = self._connection.execute(sql, (event.id,)).get
             if remark is not None:
-                self.add_remark(event.id, msgspec.structs.replace(remark, digest=digest))
+                self.add_remark(event.id, msgspec.structs.replace(remark, digest=kept))
 
     def has_remark(self, digest: int) -> bool:
         sql = "SELECT 1 FROM remarks WHERE digest = ? LIMIT 1"
@@ -167,29 +163,15 @@ class Events:
     def not_yet_stored(self, source: str, arrivals: Sequence[Arrival]) -> list[Arrival]:
         """Leave out what a broker resent only because our acknowledgement never reached it."""
         session_after = SourceMemory(self._connection, source).get(_SESSION_AFTER) or 0
-        latest_uses = queries.all_rows(
-            self._connection,
-            """SELECT packet_id, max(id) FROM (
-                SELECT events.id, packet_id FROM events CROSS JOIN origins ON origins.id = origin
-                WHERE events.id > ? AND packet_id IS NOT NULL AND body ->> 0 = ?
-                ORDER BY events.id DESC LIMIT ?
-            ) WHERE packet_id IN (SELECT value FROM json_each(?)) GROUP BY packet_id""",
-            (
-                max(session_after, self.last_id() - _RESEND_HORIZON),
-                source,
-                _RESEND_DEPTH,
-                msgspec.json.encode([arrival.packet_id for arrival in arrivals]).decode(),
-            ),
-        )
-        events = dict(latest_uses)
-
-        def is_stored(arrival: Arrival) -> bool:
-            if not arrival.resent or arrival.packet_id not in events:
-                return False
-            stored = self.get(events[arrival.packet_id]).arrival
-            return (stored.sender, stored.payload) == (arrival.sender, arrival.payload)
-
-        return [arrival for arrival in arrivals if not is_stored(arrival)]
+        packet_ids = [arrival.packet_id for arrival in arrivals if arrival.resent]
+        stored = resends.latest_uses(self._connection, source, session_after, packet_ids)
+        return [
+            each
+            for each in arrivals
+            if not each.resent
+            or each.packet_id is None
+            or stored.get(each.packet_id) != digest(each.sender, each.payload)
+        ]
 
     def get(self, number: int) -> Event:
         return self._select("WHERE id = ?", number)[0]

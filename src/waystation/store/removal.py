@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from waystation.model import RESULT_KINDS, UNSYNCED_CLOCK, Record
 from waystation.retention.ageing import AgeClock, Mark
 from waystation.spans import Spans
-from waystation.store import queries
+from waystation.store import queries, resends
 from waystation.store.memory import SourceMemory
 from waystation.store.records import LIVENESS, ROLLUP, Records
 from waystation.store.timeline import TIME, VALID
@@ -134,6 +134,7 @@ class Removal:
 
     def delete_events(self, after: int, through: int, *, bad_too: bool) -> int:
         """Returns how many there were."""
+        resends.keep_digests(self._connection, after, through)
         spent = "" if bad_too else "AND problem IS NULL"
         self._rows(f"DELETE FROM remarks WHERE event > ? AND event <= ? {spent}", after, through)
         sql = """DELETE FROM events WHERE id > ? AND id <= ?

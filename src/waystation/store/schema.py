@@ -159,6 +159,12 @@ CREATE TABLE events (
     payload BLOB NOT NULL,
     facts BLOB
 ) STRICT;
+CREATE TABLE resendable (           -- what is left of expired events that a broker may send again
+    event INTEGER PRIMARY KEY,
+    origin INTEGER NOT NULL,
+    packet_id INTEGER NOT NULL,
+    digest INTEGER NOT NULL
+) STRICT;
 CREATE TABLE remarks (
     event INTEGER PRIMARY KEY,
     problem TEXT,

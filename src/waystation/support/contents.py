@@ -27,13 +27,13 @@ from waystation.views.status import gateway_status, receiver_status
 LOG_LINES: Final = 500
 _JOURNAL_TIMEOUT: Final = 20
 _TOTALS: Final = """running clock_trusted clock_vouched_by records invalid conflicts devices
-    to_correct store_bytes undecodable inbox inbox_dropped salvaging losses"""
+    to_correct store_bytes undecodable inbox inbox_dropped salvaging losses disk_full"""
 _RETENTION: Final = "worst_lateness_ms raw_kept_ms max_bytes short_of_space disk_full removed"
 _ROWS: Final = {
     "upstreams": "pending set_aside connected delivered_at bytes_spent",
     "actors": "state since restarts",
     "gateways": """collected_at liveness as_of clock_ahead_ms backlog backlog_since set_aside
-        disk_free_mb undecodable inbox_dropped disk_full lost rebuilds lost_at""",
+        disk_free_mb undecodable inbox_dropped disk_full salvaging lost rebuilds lost_at""",
 }
 _PRAGMAS: Final = "user_version page_size page_count freelist_count journal_mode"
 

@@ -37,6 +37,7 @@ class Pulse(Struct, omit_defaults=True):
     set_aside: Natural = 0
     urgent_since: Moment | None = None  # like `backlog_since`, of events and changes of liveness
     disk_full: bool = False
+    salvaging: bool = False
     lost: Natural = 0  # frames and records that will never reach this upstream
     rebuilds: Natural = 0  # of its store, after damage
     lost_at: Moment | None = None  # when either last rose

@@ -39,6 +39,7 @@ def take_pulse(
         set_aside=outbox.count_set_aside(),
         urgent_since=outbox.urgent_since(progress),
         disk_full=measure(store.connection).pressure >= Pressure.FULL,
+        salvaging=bool(store.missing_through),
         lost=lost.for_upstream(account.name) + unsaved_losses,
         rebuilds=lost.rebuilds,
         lost_at=stamp.at if unsaved_losses else lost.last_at,

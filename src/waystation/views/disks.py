@@ -47,6 +47,8 @@ def reported_troubles(name: str, gateway: View) -> Iterator[Trouble]:
     if gateway["disk_full"]:
         how = "has a full disk" if gateway["liveness"] == "live" else "last said its disk was full"
         yield Trouble("disk_full", f"Gateway {name} {how}.")
+    if gateway["salvaging"]:
+        yield Trouble("salvaging", f"Gateway {name} is salvaging its store, and its backlog waits.")
     said = ["has rebuilt its store"] * bool(gateway["rebuilds"])
     said += [f"has lost {counted(gateway['lost'], 'reading')}"] * bool(gateway["lost"])
     its_time = parse_moment(gateway["as_of"]) + gateway["clock_ahead_ms"]

@@ -57,16 +57,22 @@ def gateway_status(config: GatewayConfig, store: GatewayStore) -> View:
             {name: view[name] for name in _PROBLEM_FIELDS}
             for view in (show_event(store, event) for event in recent)
         ],
-        **show_disk(config, store, stamp, records),
+        **show_disk(config, store, stamp, records, live.unsaved_losses if live else 0),
         "upstreams": upstreams,
         "actors": dict(sorted(actors.items())),
     }
 
 
 def show_disk(
-    config: GatewayConfig, store: GatewayStore, stamp: Stamp, records: list[Summary]
+    config: GatewayConfig,
+    store: GatewayStore,
+    stamp: Stamp,
+    records: list[Summary],
+    unsaved: int = 0,
 ) -> View:
     lost = losses.read(store)
+    if unsaved:
+        lost.frames, lost.last_at = lost.frames + unsaved, stamp.at
     return {
         "lost": lost.total,
         "salvaging": bool(store.missing_through),
@@ -106,6 +112,7 @@ def _show_contact(contact: Contact | None) -> View:
         "inbox_dropped": pulse.dropped,
         "failing": pulse.failing,
         "disk_full": pulse.disk_full,
+        "salvaging": pulse.salvaging,
         "lost": pulse.lost,
         "rebuilds": pulse.rebuilds,
         "lost_at": format_time(pulse.lost_at),

@@ -31,7 +31,7 @@ _FLAGS: Final = {
     model.CONFLICT: "It disagrees with a copy that came earlier. That one stands.",
     model.RETRACTED: "It is retracted: another record holds this reading.",
     model.UNSYNCED_CLOCK: "Nothing vouched for the gateway's clock when it arrived.",
-    model.QUEUED: "It had waited in the broker, so it was read earlier than its time says.",
+    model.QUEUED: "It had waited on its way, so it was read earlier than its time says.",
 }
 _NO_EVENT: Final = {"note": "retention has removed its frame"}
 

@@ -22,7 +22,11 @@ MAX_DICTIONARY: Final = 131_072
 MAX_VALUES_PER_BATCH: Final = 250_000
 
 _MAX_COUNT: Final = 2**31  # so that a sum of counts can still be stored
-_SMALL_MAP: Final = 8  # how msgpack begins a heartbeat, where a batch is an array
+# An empty list is one byte, and 80 once decoded. So the bytes that can begin one are counted.
+MAX_CONTAINERS: Final = 1_000_000
+_CONTAINER_MARKS: Final = bytes([*range(0x80, 0xA0), *range(0xDC, 0xE0)])
+# How msgpack begins a heartbeat, where a batch is an array.
+_MAP_MARKS: Final = bytes([*range(0x80, 0x90), 0xDE, 0xDF])
 _Fingerprint = Annotated[int, Meta(ge=0, lt=2**60)]
 _Flags = Annotated[int, Meta(ge=0, le=sum(FLAG_NAMES))]
 
@@ -103,8 +107,10 @@ class BatchDecoder:
     def decode(self, message: bytes | str) -> Received | Pulse:
         """Raises `ProtocolError` unless every record is one that a gateway could have stored."""
         plain = self._decompressor.decompress(message)
-        if plain and plain[0] >> 4 == _SMALL_MAP:
+        if plain and plain[0] in _MAP_MARKS:
             return messages.decode(plain, Pulse)
+        if len(plain) - len(plain.translate(None, _CONTAINER_MARKS)) > MAX_CONTAINERS:
+            raise ProtocolError(f"a batch may hold over {MAX_CONTAINERS} lists and maps")
         batch = messages.decode(plain, Batch)
         try:
             self._learn(batch)

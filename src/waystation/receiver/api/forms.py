@@ -121,6 +121,7 @@ class Gateway(TypedDict):
     inbox_dropped: NotRequired[int]
     failing: NotRequired[dict[str, str]]
     disk_full: NotRequired[bool]
+    salvaging: NotRequired[bool]
     lost: NotRequired[int]
     rebuilds: NotRequired[int]
     lost_at: NotRequired[Time | None]
