@@ -109,6 +109,28 @@ def test_an_echo_and_another_units_late_answer_are_passed_over():
     assert (outcome.piece.payload, outcome.piece.problem) == (own[:-1], "a damaged answer")
 
 
+@pytest.mark.parametrize(
+    ("asked", "noise"),
+    [((7, 3, 576, 1), b""), ((1, 3, 1024, 2), b"\0"), ((1, 1, 768, 24), b"")],
+    ids=["its start", "with a glitch", "all of it"],
+)
+def test_an_echo_that_has_the_form_of_an_answer_is_none(asked, noise):
+    request = rtu.Request(*asked)
+    echo, own = request.encode() + noise, request.answer(b"\1" * request.data_size)
+    _, outcome = converse(modbus.poll([request], 1, 0), echo + own)
+    assert outcome.piece.payload == request.encode() + own
+    _, outcome = converse(modbus.poll([request], 1, 0), echo)
+    assert outcome.fault
+
+
+def test_an_answer_that_starts_like_an_echo_is_taken_when_no_more_comes():
+    request = rtu.Request(7, 3, 576, 1)
+    own = request.answer(b"\x40\0")
+    assert request.encode().startswith(own)
+    _, outcome = converse(modbus.poll([request], 1, 0), own)
+    assert outcome.piece.payload == request.encode() + own
+
+
 @given(st.integers(0, 14), st.integers(1, 255), st.binary(max_size=20))
 def test_damage_never_makes_a_reading(place, flip, garbage):
     profile = register_map(a={"register": 0})

@@ -22,8 +22,8 @@ def poll(requests: list[Request], timeout: float, seconds_per_byte: float) -> Di
     for request in requests:
         command = request.encode()
         on_the_wire = (REQUEST_SIZE + 5 + request.data_size) * seconds_per_byte
-        received = yield Ask(command, request.find_answer, timeout + on_the_wire)
-        answer = request.find_answer(received)
+        received = yield Ask(command, partial(_is_answered, request), timeout + on_the_wire)
+        answer = _find_answer(request, received)
         if answer is None:
             received = received.removeprefix(command)
             fault = "a damaged answer" if received else bus.NO_ANSWER
@@ -32,6 +32,17 @@ def poll(requests: list[Request], timeout: float, seconds_per_byte: float) -> Di
         frame += command + answer
         fault = fault or request.fault_in(answer)
     return Outcome(Piece(frame), fault)
+
+
+def _find_answer(request: Request, received: bytes) -> bytes | None:
+    """For some registers an adapter's echo has the head and the CRC of an answer."""
+    return request.find_answer(received.replace(request.encode(), b"", 1))
+
+
+def _is_answered(request: Request, received: bytes) -> bool:
+    """What may yet turn out to be the echo counts only when the time is up."""
+    answer = _find_answer(request, received)
+    return answer is not None and not request.encode().startswith(answer)
 
 
 def build(table: Table, context: SourceContext) -> Bus:
