@@ -211,6 +211,28 @@ async def test_only_influxdb_itself_accepts_or_rejects(tmp_path, response, kind)
 
 
 @pytest.mark.parametrize(
+    "message",
+    [
+        "catalog update error: Adding a new database would exceed limit of 5 databases",
+        "cannot write to soft-deleted database 'field' - it is marked for deletion",
+        "db name with invalid retention policy",
+    ],
+)
+async def test_what_version_3_says_of_the_database_rejects_no_record(tmp_path, message):
+    with Version2(tmp_path, None) as front, pytest.raises(RefusedError, match="org and bucket"):
+        front.script.append(reply(400, {"code": "invalid", "message": message}))
+        await deliver(upstream(front), page(record(1)))
+
+
+async def test_version_3_rejects_a_field_of_another_type(tmp_path):
+    message = "write buffer error: line protocol parse failed: invalid column type for column 'n'"
+    with Version2(tmp_path, None) as front:
+        front.script.append(reply(400, {"code": "invalid", "message": message}))
+        answer = await deliver(upstream(front), page(record(1)))
+    assert answer.rejection == "HTTP 400: a field already has another type"
+
+
+@pytest.mark.parametrize(
     ("keys", "fault"),
     [
         ("", "bucket: is missing"),

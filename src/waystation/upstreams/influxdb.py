@@ -15,11 +15,16 @@ _V1_KEYS: Final = ("database", "retention_policy", "username", "password_file")
 _V2_KEYS: Final = ("org", "bucket", "token_file")
 # Unlike a proxy's. Only the start counts, since a long answer is cut short.
 _OWN_ERROR: Final = re.compile(rb'\s*\{\s*"(error|code)"')
-# It also says 400 to a body that it cannot read, and to a bucket's name that it does not like.
-_ABOUT_LINES: Final = re.compile(rb"pars|partial|\bline|field|column|schema|retention|limit")
+# It also says 400 to a body that it cannot read, and version 3 to any trouble with the database.
+# These are phrases, since a single word may be the name of the bucket.
+_ABOUT_LINES: Final = re.compile(
+    rb"unable to parse|partial write|line protocol|on line|(type|schema) conflict"
+    rb"|column type|columns in|retention period|beyond retention|limit exceeded"
+)
 # Its messages quote the line, so we only look for known words in them.
 _REASONS: Final = {
     b"type conflict": "a field already has another type",
+    b"column type": "a field already has another type",
     b"retention": "it is older than the server keeps",
     b"limit exceeded": "the server's limit on series is reached",
 }
@@ -54,7 +59,9 @@ class InfluxApi(posting.Api):
 
     def fix(self, response: Response) -> str | None:
         lacks_policy = response.status == 500 and b"retention policy not found" in response.body
-        return f"check url, {self._place}" if response.status == 404 or lacks_policy else None
+        blames_no_line = response.status in posting.BAD_CONTENT and not self.rejection(response)
+        is_misplaced = response.status == 404 or lacks_policy or blames_no_line
+        return f"check url, {self._place}" if is_misplaced else None
 
 
 def _read_v1(table: Table) -> tuple[str, dict[str, str], str | None]:
