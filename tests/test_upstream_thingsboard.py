@@ -147,6 +147,17 @@ def test_a_device_beyond_the_tenants_quota_holds_up_no_other(tmp_path):
         assert deliver(upstream, page(record(3, device=2))) == [Answer()]
 
 
+def test_devices_deleted_from_a_full_tenant_do_not_pass_for_a_rate_for_ever(tmp_path):
+    with Server(tmp_path, max_devices=2) as server:
+        upstream = upstream_of(server)
+        assert deliver(upstream, page(record(1), record(2, device=2))) == [Answer()]
+        server.profiles = {"another": "default", "and another": "default"}
+        later = page(record(3), record(4, device=2))
+        with pytest.raises(BusyError):
+            deliver(upstream, later)
+        assert list(deliver(upstream, later)[0].refused) == [3, 4]
+
+
 def test_a_rate_refusal_refuses_no_record(tmp_path):
     with Server(tmp_path, rates={"telemetryDataPoints": "10:1"}) as server:
         upstream = upstream_of(server, 'point_rate = "none"')

@@ -174,9 +174,10 @@ class _ThingsBoardLink(Link):
 
     async def _lacks_device(self, parcel: Parcel) -> bool:
         """Over a rate, the server hangs up. Out of devices, it stays and ignores the connect."""
-        if parcel.announcement.code is None:
-            await self._publisher.probe(Message(*_NOTHING))
+        await self._publisher.probe(Message(*_NOTHING))
         if parcel.announcement.code == 0:
+            # Devices may have been deleted since, which only announcing them again can show.
+            self._packer.announced.clear()
             return False
         self._packer.announced.pop(parcel.device, None)
         return True
