@@ -60,6 +60,8 @@ def _fault_of(path: Path) -> str | None:
     """What SQLite would pass over in silence."""
     if (wreck := wrecks.unsalvaged(path.parent)) and not (wreck / path.name).exists():
         return "it was being set aside"
+    if database.is_unfinished(path):
+        return None
     log_file, header = wal.read(path), database.header_of(path)
     if header and not header.startswith(database.MAGIC):
         return database.DAMAGED

@@ -50,6 +50,9 @@ def connected(path: Path, form: Format, vfs: str | None = None) -> Iterator[apsw
     """Like `writer`, for the holder of the lock."""
     with ExitStack() as stack:
         with explained(path, OSError):
+            if not path.exists():
+                _create_private(_sign_of_making(path))
+                durable.sync(path.parent)
             _create_private(path)  # SQLite gives its other files the same mode and owner
             connection = apsw.Connection(str(path), vfs=vfs)
             stack.callback(connection.close, True)  # a failed last checkpoint loses nothing
@@ -63,6 +66,9 @@ def connected(path: Path, form: Format, vfs: str | None = None) -> Iterator[apsw
             connection.execute(_WRITER).fetchall()
             _sync_the_wal(connection, path)
             _migrate(connection, form, version)
+            if is_unfinished(path):
+                _sign_of_making(path).unlink()
+                durable.sync(path.parent)
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
             # Or a statement that touches 64 KiB needs room in /var/tmp. A migration may still.
             connection.pragma("temp_store", "MEMORY")
@@ -121,6 +127,15 @@ def explained(path: Path, *also: type[Exception]) -> Iterator[None]:
         raise DamagedError(f"{path} is damaged or is not a store: {error}. {fix}") from None
     except (apsw.FullError, apsw.IOError, apsw.BusyError) as error:
         raise UserError(f"Cannot use the store {path}: {error}.") from None
+
+
+def is_unfinished(path: Path) -> bool:
+    """Whether its making was interrupted. It may then be empty or torn, and has lost nothing."""
+    return _sign_of_making(path).exists()
+
+
+def _sign_of_making(path: Path) -> Path:
+    return path.with_name(f"{path.name}-unfinished")
 
 
 def header_of(path: Path) -> bytes:

@@ -105,8 +105,7 @@ class Reserve:
                 allocation.keep_wal_after_closing(connection)
             else:
                 allocation.grow_by(connection, 0)
-                # The last checkpoint cuts the file only if it has something to write.
-                connection.pragma("user_version", connection.pragma("user_version"))
+                self._commit_nothing()  # the last checkpoint cuts the file only if it must write
 
     def _keep(self) -> None:
         self._extend_wal()
@@ -128,8 +127,15 @@ class Reserve:
 
     def _extend(self, size: int) -> None:
         allocation.grow_by(self._connection, _STEP)
-        with suppress(apsw.IOError, apsw.FullError):
-            allocation.extend(self._connection, size)
+        with suppress(apsw.IOError, apsw.FullError, OSError):
+            if size > Path(self._connection.filename).stat().st_size:
+                # A commit into an empty WAL notes the file's length. Were that one which no
+                # checkpoint has synced, SQLite would call the store corrupt after a power cut.
+                self._commit_nothing()
+                allocation.extend(self._connection, size)
+
+    def _commit_nothing(self) -> None:
+        self._connection.pragma("user_version", self._connection.pragma("user_version"))
 
     def _extend_wal(self) -> None:
         wal = Path(self._connection.filename_wal)
