@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from waystation.merging import Effect, agree, merge
-from waystation.model import CONFLICT, RETRACTED, Key, Record, Twin, digest
+from waystation.model import CONFLICT, RETRACTED, UNSYNCED_CLOCK, Key, Record, Twin, digest
 
 
 class Ledger(Protocol):
@@ -53,6 +53,13 @@ def reconcile(ledger: Ledger, copy: Record, known: Record | None = None) -> Matc
         return _conflict(ledger, matches[0], copy)
     _absorb(ledger, match, copy, matches)
     return match
+
+
+def absorb_twins(ledger: Ledger, record: Record) -> None:
+    """For one whose twins' times are now right. Times that are still in doubt prove nothing."""
+    found = _find(ledger, record, None)
+    others = [each for each in found if each is not record and not each.flags & UNSYNCED_CLOCK]
+    _absorb(ledger, Match(record, Effect.REVISED), record, others)
 
 
 def _absorb(ledger: Ledger, match: Match, copy: Record, others: list[Record]) -> None:

@@ -4,6 +4,8 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import apsw
@@ -189,8 +191,11 @@ class Pipeline:
     def _commit(self, batches: Sequence[Batch]) -> list[Tally]:
         with self._transaction() as directory:
             filing = self._filing(directory)
-            tallies = [filing.take(batch) for batch in batches]
-            filing.flush()
+            tallies = []
+            # A span that starts a repair must find the records of those before it in the table.
+            for _, alike in groupby(batches, key=attrgetter("stamp.span")):
+                tallies += [filing.take(batch) for batch in alike]
+                filing.flush()
         return tallies
 
     def _commit_one_by_one(self, batch: Batch) -> Tally:

@@ -5,7 +5,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from waystation.config.policies import TimeRules
-from waystation.matching import reconcile
+from waystation.matching import absorb_twins, reconcile
 from waystation.merging import Effect, content
 from waystation.model import RETRACTED, Record
 from waystation.store.base import Store
@@ -50,12 +50,14 @@ def _correct(
         true_times = store.events.true_times(events)
         clocks = store.events.device_clocks([record.deliveries[0].event for record in records])
     for record in records:
-        before, basis = content(record), record.basis
+        before, basis, twins = content(record), record.basis, record.twins
         arrivals = [delivery.ingested_at for delivery in record.deliveries]
         if true_times is not None:
             true_arrivals = [true_times.get(each.event) for each in record.deliveries]
             repair(record, true_arrivals, clocks.get(record.deliveries[0].event), rules)
         correct(record, book, rules)
+        if record.twins != twins and not record.flags & RETRACTED:
+            absorb_twins(ledger, record)  # the wrong clock may have hidden that it is a repeat
         if content(record) != before:
             record.revision += 1
             ledger.update(record, Effect.REVISED)
