@@ -1,4 +1,4 @@
-"""Whatever was acknowledged survives a power cut, and what was not is never doubled."""
+"""Particular moments for a disk to fail. tests/simulation tries them at random."""
 
 import random
 from contextlib import suppress
@@ -6,88 +6,99 @@ from contextlib import suppress
 import apsw
 import pytest
 
-from tests.support.inline import NOW, InlineGateway, InlineReceiver, message
+from tests.support.inline import NOW, InlineGateway, message
 from tests.support.power import FlakyDisk
+from tests.support.retaining import RetainingGateway
+from waystation.clock import ClockSpan, Stamp
 from waystation.errors import UserError
-from waystation.store import database
+from waystation.intake.batches import Batch
+from waystation.salvage.opening import opened
+from waystation.store import losses, resends
+from waystation.store.space import Reserve
+from waystation.times import DAY, HOUR
 
 # apsw reports each error that a VFS raises after the first one of a call.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-POWER_FAILURES = (apsw.Error, UserError)
 
 
-def reading(number):
-    """Every other one has neither time nor id, so only its packet id can reveal a repeat."""
-    body = {"n": number, "ts": NOW - 10**6 + number} if number % 2 else {"n": number}
-    return message(body, f"probe-{number % 5}", packet_id=number % 65535 + 1)
+def reading(number, **facts):
+    """It has neither time nor id, so only its packet id can reveal a repeat."""
+    return message({"n": number}, f"probe-{number % 5}", packet_id=number + 1, **facts)
 
 
-def cut_gateway(folder, seed, cuts):
-    """Play a broker to a gateway that keeps losing power. Return the acknowledged readings lost."""
-    chance = random.Random(seed)
-    disk, acknowledged, in_flight = FlakyDisk(chance), 0, []
-    gateway = InlineGateway(folder, vfs=disk.name)
-    for _ in range(cuts):
-        disk.steps_left = chance.randrange(120)
-        with suppress(*POWER_FAILURES):
-            gateway.restart()
-            while True:
-                for arrival in in_flight:
-                    arrival.resent = True
-                start = acknowledged + len(in_flight)
-                in_flight += map(reading, range(start, start + chance.randint(1, 8)))
-                gateway.take(*in_flight)
-                acknowledged, in_flight = acknowledged + len(in_flight), []
-        with suppress(*POWER_FAILURES):
-            gateway.close()
-        disk.restore_power()
-    with gateway:
-        gateway.restart()
-        assert gateway.store.connection.pragma("integrity_check") == "ok"
-        stored = [values["n"] for values in gateway.values()]
-    assert len(stored) == len(set(stored))
-    assert acknowledged > cuts
-    return set(range(acknowledged)) - set(stored)
+@pytest.mark.parametrize("steps", range(0, 24, 2))
+def test_a_cut_while_the_store_is_first_made_is_no_damage(tmp_path, steps):
+    disk, path = FlakyDisk(random.Random(steps)), tmp_path / "waystation.db"
+    disk.steps_left = steps
+    with pytest.raises((apsw.Error, UserError)), opened(path, vfs=disk.name):
+        pass
+    disk.restore_power()
+    with opened(path) as store:
+        assert losses.read(store).rebuilds == 0
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_fifty_cuts_of_a_gateway_lose_nothing_acknowledged(tmp_path, seed):
-    assert cut_gateway(tmp_path, seed, cuts=50) == set()
+@pytest.mark.parametrize("seed", range(4))
+def test_a_cut_that_undoes_the_growth_of_the_reserve_is_no_damage(tmp_path, seed):
+    disk, path = FlakyDisk(random.Random(seed)), tmp_path / "waystation.db"
+    with opened(path, vfs=disk.name):
+        pass
+    with suppress(apsw.IOError), opened(path, vfs=disk.name) as store:
+        store.reserve = Reserve(store.connection)
+        with store.transaction():
+            store.memory("").set("kept", True)
+        disk.halt()
+    disk.restore_power()
+    with opened(path) as store:
+        assert (losses.read(store).rebuilds, store.memory("").get("kept")) == (0, True)
 
 
-def test_the_cuts_do_catch_commits_that_are_not_synced(tmp_path, monkeypatch):
-    monkeypatch.setattr(database, "_WRITER", database._WRITER.replace("FULL", "NORMAL"))
-    assert cut_gateway(tmp_path, seed=0, cuts=20)
+def test_a_resend_is_known_after_its_frame_has_expired(tmp_path, monkeypatch):
+    monkeypatch.setattr(resends, "_DEPTH_OF_EXPIRED", 10)
+    with RetainingGateway(tmp_path, '[retention]\nraw = "1h"\n') as gateway:
+        for first in (0, 15):
+            gateway.arrive(*map(reading, range(first, first + 15)))
+            gateway.wait(DAY)
+        assert (gateway.count("events"), gateway.count("resendable")) == (1, 9)
+        assert gateway.arrive(*(reading(n, resent=True) for n in range(20, 30))).new == 0
+        assert gateway.arrive(message({"n": -1}, "probe-0", packet_id=26, resent=True)).new == 1
 
 
-def test_cuts_of_a_receiver_lose_nothing_acknowledged(tmp_path, gateway):
-    chance = random.Random(1)
-    disk = FlakyDisk(chance)
-    gateway.take(*map(reading, range(3000)))
-    InlineReceiver(tmp_path, disk.name).close()  # making it takes more steps than a cut allows
-    for _ in range(100):
-        disk.steps_left = chance.randrange(150)
-        acknowledged = gateway.sent.through
-        with suppress(*POWER_FAILURES), InlineReceiver(tmp_path, disk.name) as receiver:
-            assert receiver.store.holdings(1, "hq").through >= acknowledged
-            gateway.deliver(receiver, page_size=chance.randint(1, 10))
-        disk.restore_power()
-    assert 100 < gateway.sent.through < 3000
-    with InlineReceiver(tmp_path, disk.name) as receiver:
-        gateway.deliver(receiver)
-        assert sorted(values["n"] for values in receiver.values()) == list(range(3000))
+def test_a_record_that_is_committed_with_the_first_trust_is_repaired(gateway):
+    wrong, right = ClockSpan("boot", 0, None), ClockSpan("boot", HOUR, "ntp")
+    gateway.pipeline.commit(
+        [Batch("sensors", Stamp(NOW, wrong), [reading(0)]), Batch("", Stamp(NOW + HOUR, right), [])]
+    )
+    gateway.correct()
+    assert [(each.time, each.flags) for each in gateway.stored()] == [(NOW + HOUR, 0)]
 
 
 def test_a_batch_refused_by_a_full_disk_is_stored_whole_once_there_is_room(tmp_path):
     disk = FlakyDisk(random.Random(0))
     with InlineGateway(tmp_path, vfs=disk.name) as gateway:
-        disk.is_full = True
+        disk.capacity = 0
         with pytest.raises(apsw.FullError):
             gateway.take(*map(reading, range(10)))
-        disk.is_full = False
+        disk.capacity = 10**9
         gateway.publish({"other": "shape"})
         assert gateway.take(*map(reading, range(10))).new == 10
         records = [record for record in gateway.records() if "n" in record["values"]]
     assert {(r["device"], r["values"]["n"]) for r in records} == {
         (f"probe-{n % 5}", n) for n in range(10)
     }
+
+
+def test_a_repeat_after_a_reboot_is_merged_once_the_clock_is_repaired(gateway):
+    body = {"id": "message-1", "n": 1}
+    gateway.publish(body, boot="first")
+    gateway.publish(body, boot="second", at=NOW - 400 * DAY, trusted=False)
+    gateway.publish(boot="second", at=NOW + HOUR, offset=400 * DAY + HOUR)
+    gateway.correct()
+    assert [(each.time, len(each.deliveries)) for each in gateway.stored()] == [(NOW, 2)]
+
+
+def test_a_repair_merges_no_rounds_of_a_counter_that_its_step_lines_up(gateway):
+    for at in (NOW, NOW + HOUR):
+        gateway.publish({"id": 7, "n": 1}, at=at, trusted=False)
+    gateway.publish(at=NOW + 3 * HOUR, offset=HOUR)
+    gateway.correct()
+    assert [each.time for each in gateway.stored()] == [NOW + HOUR, NOW + 2 * HOUR]

@@ -88,7 +88,7 @@ class Clock:
         """`last_span` carries trust over a restart, and `last_true` is the last time known true."""
         self.floor = max(last_true, times.BEFORE_RELEASE)
         self._trust_system = trust_system
-        boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        boot_id = _read_boot_id()
         if last_span is None or last_span.boot_id != boot_id:
             wall, uptime = _read_clocks()
             last_span = ClockSpan(boot_id, wall - uptime, None, wall)
@@ -138,6 +138,10 @@ class Clock:
 
 # The running gateway's, against which certificates are judged.
 current: ContextVar[Clock | None] = ContextVar("clock", default=None)
+
+
+def _read_boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def _read_clocks() -> tuple[int, int]:

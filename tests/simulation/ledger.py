@@ -38,6 +38,9 @@ class Ledger:
             entry.earliest = entry.latest = time
         return entry
 
+    def find(self, device, values):
+        return self.entries.get(_key(device, values))
+
     def faults(self, readings, excused=0):
         """Of (device, values, time) as an upstream holds them, of which `excused` may be lost."""
         found, faults = Counter(), defaultdict(list)
@@ -53,7 +56,7 @@ class Ledger:
         if len(faults["lost"]) <= excused:
             del faults["lost"]
         return [
-            f"{len(keys)} {fault}, such as {'; '.join(keys[:_EXAMPLES])}"
+            f"{len(keys)} {fault}, such as {'; '.join(key[:120] for key in keys[:_EXAMPLES])}"
             for fault, keys in faults.items()
             if keys
         ]
@@ -69,7 +72,7 @@ def _key(device, values):
 
 
 def four_kinds(ledger, number, time, devices=50):
-    """Entries and bodies: with a time, with an id, with neither, and one that is always the same."""
+    """Entries and bodies: with a time, with an id, with neither, and one that never changes."""
     device = f"probe-{number % devices}"
     timed, identified, flat, same = (
         {"timed": number},
