@@ -75,3 +75,11 @@ def test_writing_needs_no_room_in_the_temporary_folder(site):
         told = os.environ | {"SQLITE_TMPDIR": str(temporary)}
         gateway.ask("import", log, "--device", "probe", "--json", env=told)
     assert gateway.status()["records"] == 6000
+
+
+def test_a_handshake_that_is_not_ascii_is_no_crash(site):
+    receiver = site.receiver().start()
+    with socket.create_connection(("127.0.0.1", receiver.port)) as link:
+        link.sendall(b"GET / HTTP/1.1\r\nHost: \xff\r\n\r\n")
+        wait_until(lambda: "dropped" in receiver.log or "crashed" in receiver.log)
+    assert "it broke the WebSocket protocol" in receiver.log

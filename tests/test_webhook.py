@@ -195,6 +195,18 @@ async def test_a_dripping_client_is_dropped(serving, monkeypatch):
         assert served.submitted == []
 
 
+async def test_a_kept_connection_outlasts_the_time_for_a_request(serving, mock_clock):
+    mock_clock.rate = 1
+    async with serving() as served:
+        stream = await served.send(request(b"one"))
+        await stream.receive_some()
+        await trio.testing.wait_all_tasks_blocked()
+        mock_clock.jump(webhook.REQUEST_TIMEOUT + 1)
+        await trio.testing.wait_all_tasks_blocked()
+        await stream.send_all(request(b"two", "/", "Connection: close"))
+        assert await statuses_from(stream) == [200]
+
+
 async def test_idlers_displace_each_other_and_not_a_post_that_awaits_its_commit(
     serving, monkeypatch
 ):

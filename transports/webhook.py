@@ -26,6 +26,8 @@ from waystation.transport import MAX_PAYLOAD, Arrival, Inlet
 MAX_CONNECTIONS: Final = 128  # that are sending or idle, and as many again that await their commit
 MAX_BODY: Final = MAX_PAYLOAD // 4
 REQUEST_TIMEOUT: Final = 30.0
+# ChirpStack and The Things Stack reuse a connection for 90 s, and repeat no post that we cut off.
+KEPT_TIMEOUT: Final = 90.0 + REQUEST_TIMEOUT
 _LINGER: Final = 2.0
 _MAX_DRAINED: Final = 16 * MAX_BODY
 _REQUIRED_HEADERS: Final = {
@@ -65,10 +67,10 @@ class Webhook(Struct):
 
         async def converse(stream: trio.abc.Stream, peer: str) -> None:
             self.guests.admit(peer)
-            http = h11.Connection(h11.SERVER)
+            http, timeout = h11.Connection(h11.SERVER), REQUEST_TIMEOUT
             while True:
                 arrivals = None
-                with trio.move_on_after(REQUEST_TIMEOUT) as scope, sending.hold(scope, peer):
+                with trio.move_on_after(timeout) as scope, sending.hold(scope, peer):
                     arrivals = await self._receive(http, stream)
                 if arrivals is None:
                     return
@@ -81,6 +83,7 @@ class Webhook(Struct):
                 if scope.cancelled_caught or http.our_state is not h11.DONE:
                     return
                 http.start_next_cycle()
+                timeout = KEPT_TIMEOUT
 
         listeners = await listening.bind(self.listen)
         health.up(f"listening on {self.listen}")

@@ -55,7 +55,7 @@ class Connections:
                 nursery.cancel_scope.cancel()
         except* ConnectionClosed:
             pass
-        except* WebSocketError:
+        except* (WebSocketError, UnicodeError):  # wsproto decodes some headers unguarded
             raise LinkError("it broke the WebSocket protocol") from None
 
     def end_outdated(self) -> None:

@@ -143,6 +143,7 @@ class NativeUpstream(Struct):
             HandshakeError,
             ProtocolError,
             WebSocketError,
+            UnicodeDecodeError,  # wsproto decodes some headers unguarded
             trio.TooSlowError,
         ) as errors:
             raise self._explain(next(leaves(errors))) from None
