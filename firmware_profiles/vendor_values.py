@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Final
 
-from waystation.values import MAX_DEPTH
+from waystation.values import MAX_DEPTH, MAX_NAME_LENGTH
 
 # Only under names like these is a pair the device's own place, and not a geofence's or a beacon's.
 _COORDINATE: Final = re.compile(
@@ -24,7 +24,7 @@ def to_values(data: dict[str, Any]) -> dict[str, Any]:
     """
     values: dict[str, Any] = {}
     for name, value in _leaves(data, "", MAX_DEPTH):
-        while name in values:
+        while name in values and len(name) <= MAX_NAME_LENGTH:  # a longer one is refused later
             name += "_"
         values[name] = value
     _name_position(values)
@@ -37,7 +37,8 @@ def _leaves(data: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str
         value = data[name]
         if type(value) is dict and "value" in value and "unit" in value:
             value = value["value"]
-        if type(value) is dict and depth:
+        # A name that is too long already would be copied for each value under it.
+        if type(value) is dict and depth and len(prefix) + len(name) < MAX_NAME_LENGTH:
             yield from _leaves(value, f"{prefix}{name}_", depth - 1)
         elif (value := _plain(value, MAX_DEPTH)) is not None:
             yield prefix + name, value

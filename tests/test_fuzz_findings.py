@@ -8,12 +8,13 @@ import tomllib
 import pytest
 
 from tests.fuzz.table import TARGETS
-from waystation import plugins, times
+from waystation import plugins, times, values
 from waystation.config import gateway
 from waystation.config.files import ConfigFile, parse_toml
 from waystation.config.gateway import read_profile
 from waystation.config.table import Table
 from waystation.errors import UserError
+from waystation.firmware_profiles.vendor_values import to_values
 from waystation.naming.device_list import read_list
 from waystation.profile import Frame
 from waystation.transports.heartbeat.formats import read_any
@@ -66,6 +67,21 @@ def test_a_post_is_kept_however_deep_one_of_its_values_is(read, fields):
         body = json.dumps(fields).replace('"DEEP"', "[" * depth + "]" * depth).encode()
         (arrival,) = read(Post(body, "application/json", {}))
         assert arrival.payload == (body if arrival.problem else b"\1")
+
+
+def test_a_codecs_long_name_is_not_copied_for_each_value_under_it():
+    found = to_values({"x" * 10_000: dict.fromkeys(map(str, range(1000)), 1), "a": {"b": 1}})
+    assert sum(map(len, found)) < 11_000
+    assert values.sift(found, problems := []) == {"a_b": 1} and problems
+
+
+def test_a_codecs_names_that_collide_do_not_grow_without_end():
+    def spellings(length, depth):
+        if depth == 0:
+            return {"_" * length: 1}
+        return {"_" * n: spellings(length - n - 1, depth - 1) for n in range(length)}
+
+    assert max(map(len, to_values(spellings(12, 3)))) == values.MAX_NAME_LENGTH + 1
 
 
 def test_a_duration_is_read_in_one_pass_over_its_spaces():
