@@ -144,6 +144,7 @@ def _read_header(header: list[str]) -> tuple[list[str | None], list[str]]:
 class _RowReader:
     def __init__(self, zone: tzinfo | None, date_order: str | None) -> None:
         self.entries: dict[str, Entry] = {}
+        self._postings: dict[tuple[str, int | None], Posting] = {}  # by device and start
         self._zone = zone
         self._times = TimeReader(None, SPREADSHEET, date_order, None)
 
@@ -169,7 +170,7 @@ class _RowReader:
             if start is not None and end is not None and end <= start:
                 raise UserError("its until is not after its from. Correct one of them.")
             posting = Posting(row.get("project"), row.get("entity"), start, end)
-            if any(each.start == start and each != posting for each in entry.postings):
+            if self._postings.setdefault((name, start), posting) != posting:
                 raise UserError("an earlier row assigns it from the same time. Give each a from.")
             entry.postings.append(posting)
         elif "from" in row or "until" in row:
