@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.simulation.soak.gauges import Sample, growth
 from tests.simulation.world import simulate
 from waystation.intake.actor import Submission
 from waystation.intake.batches import Tally
@@ -73,3 +74,10 @@ def test_it_catches_a_gateway_that_breaks_its_promise(tmp_path, monkeypatch, mut
     mutate(monkeypatch)
     faults = (fault for each in runs(tmp_path, range(20)) for fault in each.faults)
     assert any(" lost, such as " in fault and not fault.startswith("radio") for fault in faults)
+
+
+def test_the_soak_tells_a_slow_leak_from_a_warm_up():
+    warming = [Sample(min(50 + second / 10, 70), 30, 5, 2, 3) for second in range(1800)]
+    leaking = [each._replace(descriptors=30 + n // 200) for n, each in enumerate(warming)]
+    assert growth(warming) == []
+    assert growth(leaking) == ["descriptors grew from 33 to 38"]
