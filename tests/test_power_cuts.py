@@ -10,6 +10,7 @@ from tests.support.inline import NOW, InlineGateway, message
 from tests.support.power import FlakyDisk
 from tests.support.retaining import RetainingGateway
 from waystation.clock import ClockSpan, Stamp
+from waystation.config.gateway import HEARTBEAT_SOURCE
 from waystation.errors import UserError
 from waystation.intake.batches import Batch
 from waystation.salvage.opening import opened
@@ -102,3 +103,13 @@ def test_a_repair_merges_no_rounds_of_a_counter_that_its_step_lines_up(gateway):
     gateway.publish(at=NOW + 3 * HOUR, offset=HOUR)
     gateway.correct()
     assert [each.time for each in gateway.stored()] == [NOW + HOUR, NOW + 2 * HOUR]
+
+
+def test_a_change_of_liveness_that_a_slow_stop_put_off_does_not_bar_later_starts(gateway):
+    change = message(b"unknown", "probe")
+    gateway.pipeline.out_of_time.set()
+    gateway.pipeline.commit([Batch(HEARTBEAT_SOURCE, Stamp(NOW, ClockSpan("", 0, None)), [change])])
+    gateway.restart()
+    gateway.pipeline.review_inbox(None)
+    assert gateway.store.inbox.last_number(HEARTBEAT_SOURCE) == 1
+    assert gateway.store.memory(HEARTBEAT_SOURCE).items() == []  # each is read as a device's clock

@@ -31,6 +31,9 @@ class Letter(Struct):
 class Inbox:
     def __init__(self, connection: apsw.Connection) -> None:
         self._connection = connection
+        # By source, and apart from what each remembers itself, which it may read as a whole.
+        self._dropped = SourceMemory(connection, _DROPPED)
+        self._last = SourceMemory(connection, _LAST)
 
     def add(self, source: str, stamp: Stamp, arrivals: list[Arrival]) -> None:
         last = self.last_number(source)
@@ -48,15 +51,14 @@ class Inbox:
         sql = "DELETE FROM inbox WHERE source = ? AND number <= ?"
         self._connection.execute(sql, (source, number))
         if dropped := self._connection.changes():
-            memory = SourceMemory(self._connection, source)
-            memory.set(_DROPPED, (memory.get(_DROPPED) or 0) + dropped)
+            self._dropped.set(source, (self._dropped.get(source) or 0) + dropped)
         return bool(dropped)
 
     def last_number(self, source: str) -> int:
         """No number is used twice, so a reader can follow them."""
         sql = "SELECT max(number) FROM inbox WHERE source = ?"
         last = self._connection.execute(sql, (source,)).get or 0
-        return int(max(last, SourceMemory(self._connection, source).get(_LAST) or 0))
+        return int(max(last, self._last.get(source) or 0))
 
     def after(self, source: str, number: int) -> list[Letter]:
         sql = "SELECT * FROM inbox WHERE source = ? AND number > ? ORDER BY number"
@@ -64,7 +66,7 @@ class Inbox:
 
     def remove(self, letter: Letter) -> None:
         if letter.number == self.last_number(letter.source):
-            SourceMemory(self._connection, letter.source).set(_LAST, letter.number)
+            self._last.set(letter.source, letter.number)
         sql = "DELETE FROM inbox WHERE source = ? AND number = ?"
         self._connection.execute(sql, (letter.source, letter.number))
 
@@ -88,4 +90,4 @@ class Inbox:
 
     def count_dropped(self) -> int:
         rows = queries.all_rows(self._connection, "SELECT DISTINCT source FROM inbox")
-        return sum(SourceMemory(self._connection, source).get(_DROPPED) or 0 for (source,) in rows)
+        return sum(self._dropped.get(source) or 0 for (source,) in rows)
