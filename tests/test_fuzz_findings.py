@@ -64,7 +64,7 @@ def test_an_offset_cannot_move_a_time_out_of_the_calendar(stated):
 )
 def test_a_post_is_kept_however_deep_one_of_its_values_is(read, fields):
     for depth in range(1, sys.getrecursionlimit()):
-        body = json.dumps(fields).replace('"DEEP"', "[" * depth + "]" * depth).encode()
+        body = json.dumps(fields).replace('"DEEP"', "[" * depth + "1" + "]" * depth).encode()
         (arrival,) = read(Post(body, "application/json", {}))
         assert arrival.payload == (body if arrival.problem else b"\1")
 
