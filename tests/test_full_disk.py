@@ -78,8 +78,9 @@ def test_when_another_program_fills_it_heartbeats_and_draining_go_on(site, broke
     wait_until(lambda: gateway.devices()["probe"]["liveness"] != "unknown")
 
     gateway.stop()
+    (disk / "waystation.db-shm").unlink()  # as on a disk that root has filled, it frees nothing
     fill(disk)
-    gateway.start("the disk is full")
+    gateway.start("senders that can wait are held back")
     receiver = site.receiver().start()
     receiver.wait_for_records(4000)  # through the reserve alone
     assert numbers_at(receiver) == list(range(4000))
@@ -88,7 +89,8 @@ def test_when_another_program_fills_it_heartbeats_and_draining_go_on(site, broke
     filler.unlink()
     publish(broker, [4000])
     receiver.wait_for_records(4001)
-    wait_until(lambda: not heard_from(receiver)["disk_full"])
+    gateway.wait_for_log("ready for commands", 2)
+    assert not gateway.status()["retention"]["disk_full"]
 
 
 def test_nothing_is_acknowledged_into_a_store_that_has_been_deleted(site, broker):

@@ -20,7 +20,7 @@ from waystation.config.table import ConfigError, Table
 from waystation.errors import UserError
 from waystation.exporting import ending_at
 from waystation.intake.redecoding import Redecoding
-from waystation.retention import sweeping
+from waystation.retention import pruning, sweeping
 from waystation.retention.ageing import AgeClock, Mark, needless
 from waystation.retention.rules import read_retention
 from waystation.spans import Spans
@@ -320,11 +320,11 @@ def test_short_of_space_the_oldest_delivered_data_goes_first(gateway, limit, mon
         disk = shutil.disk_usage(gateway.config.data_dir)
 
         def usage(_):
-            used = sum(gateway.store.removal.bytes_used_and_free())
-            return disk._replace(free=1_000_000 - used)
+            return disk._replace(free=1_000_000 - gateway.config.store_path.stat().st_size)
 
         monkeypatch.setattr(space, "_STEP", 1)
         monkeypatch.setattr(space, "_MARGINS", {space.Pressure.SHORT: (500_000, 1)})
+        monkeypatch.setattr("waystation.views.retention._LEAST_FREE", 0)
         monkeypatch.setattr(shutil, "disk_usage", usage)
     for _ in range(20):
         gateway.now += HOUR
@@ -398,3 +398,20 @@ def test_a_config_fault_names_the_key(table, fault):
 def test_ages_that_are_not_set_give_way():
     assert read_retention(Table({"raw": "4000d"})).ages == (4000 * DAY,) * 3
     assert read_retention(Table({"results": "30d"})).ages == (30 * DAY,) * 3
+
+
+def test_shapes_that_never_repeat_go_with_their_keys(gateway, monkeypatch):
+    monkeypatch.setattr(pruning, "WORTH_A_SCAN", 10)
+    gateway.restart('[retention]\nraw = "1h"\nkeys = "2h"\n')
+    chance, most = random.Random(0), 0
+    for _ in range(30):
+        names = [chance.sample("abcdefghijklmnop", 4) for _ in range(20)]
+        gateway.hear(*({"ts": gateway.now - n} | dict.fromkeys(e, 1) for n, e in enumerate(names)))
+        gateway.acknowledge()
+        for step, _ in enumerate(gateway.steps()):  # an old shape comes back in mid-pass
+            gateway.hear({"ts": gateway.now - 100 - step % 2, "a": 1, "bc"[step % 2]: 1})
+        gateway.now += HOUR
+        most = max(most, gateway.count("shapes"))
+        for table in "records", "expired", "last_values":
+            assert not gateway.count(f"{table} WHERE shape NOT IN (SELECT id FROM shapes)")
+    assert most < 200

@@ -1,6 +1,7 @@
 """`waystation run`: holds the store, and starts the gateway afresh if that is found damaged."""
 
 import math
+import shutil
 from contextlib import ExitStack
 from typing import Final, NoReturn
 
@@ -21,6 +22,8 @@ from waystation.store.space import Reserve
 # Of a salvage, before the sources start. What a broker resends is known by the newest frames.
 _HEAD_START: Final = 1.5
 _BETWEEN_REBUILDS: Final = 5.0
+_ROOM_FOR_READERS: Final = 2**20
+_LOOK_FOR_ROOM: Final = 2.0
 
 
 def run(config: GatewayConfig) -> None:
@@ -36,6 +39,7 @@ class Runner:
     def __init__(self, config: GatewayConfig, vfs: str | None = None) -> None:
         self._config, self._vfs = config, vfs
         self._fault: str | None = None
+        self._shuts_readers_out = False
         self._unstored: list[Batch] = []
         self._is_up = trio.Event()
         self._life, self._proving = trio.CancelScope(), trio.CancelScope()
@@ -69,6 +73,7 @@ class Runner:
         store = stack.enter_context(opened(path, fault, _HEAD_START, self._vfs))
         store.reserve = Reserve(store.connection)
         store.reserve.keep()
+        self._shuts_readers_out = store.connection.pragma("locking_mode") == "exclusive"
         service.feed_watchdog_from(store.connection)
         return store
 
@@ -82,6 +87,8 @@ class Runner:
                     self._starting.started(self)
                     self._starting = trio.TASK_STATUS_IGNORED
                     self._is_up.set()
+                    if self._shuts_readers_out:
+                        await self._restart_when_there_is_room()
         except* database.DAMAGE:
             self._rebuild(database.DAMAGED)
         except* LinkError:
@@ -90,9 +97,17 @@ class Runner:
         if gateway is not None:
             self._config, self._unstored = gateway.config, gateway.unstored()
 
+    async def _restart_when_there_is_room(self) -> None:
+        while shutil.disk_usage(self._config.data_dir).free < _ROOM_FOR_READERS:
+            await trio.sleep(_LOOK_FOR_ROOM)
+        self._end_life()
+
     def _rebuild(self, fault: str) -> None:
+        self._fault = self._fault or fault
+        self._end_life()
+
+    def _end_life(self) -> None:
         if self._is_up.is_set():
             self._is_up = trio.Event()
-        self._fault = self._fault or fault
         self._life.cancel()
         self._proving.cancel()

@@ -15,6 +15,7 @@ from waystation.model import Record
 from waystation.retention.ageing import Mark, needless
 from waystation.retention.delivery import Delivered
 from waystation.retention.expiring import Expiry
+from waystation.retention.pruning import prune_shapes
 from waystation.retention.rules import Ages, RetentionRules
 from waystation.retention.shedding import Shedder
 from waystation.salvage import wrecks
@@ -111,6 +112,7 @@ class Sweeper:
             yield from self._make_room(stamp, marks)
         except _InterruptedError:
             pass
+        yield from prune_shapes(store, is_pressing=self.is_short_of_space())
         yield from self._give_space_back()
 
     def _make_room(self, stamp: Stamp, marks: list[Mark]) -> Steps:

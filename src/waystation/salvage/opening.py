@@ -49,7 +49,11 @@ def for_command(path: Path, fault: str | None = None) -> Iterator[GatewayStore]:
 
 
 def _connect(stack: ExitStack, path: Path, vfs: str | None) -> GatewayStore:
-    connection = stack.enter_context(database.connected(path, schema.GATEWAY, vfs))
+    try:
+        connection = stack.enter_context(database.connected(path, schema.GATEWAY, vfs))
+    except database.NoRoomForIndexError:
+        log.warning("the disk is full, so commands cannot read the store until there is room")
+        connection = stack.enter_context(database.connected(path, schema.GATEWAY, vfs, alone=True))
     with database.explained(path):
         store = GatewayStore(connection)
         store.clock(trust_system=False)  # it reads the newest frame, which most else needs too

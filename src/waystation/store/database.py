@@ -34,6 +34,10 @@ class StoreInUseError(UserError):
     pass
 
 
+class NoRoomForIndexError(UserError):
+    """SQLite makes that of the WAL afresh at each start."""
+
+
 class DamagedError(UserError):
     pass
 
@@ -46,8 +50,10 @@ def writer(path: Path, form: Format, vfs: str | None = None) -> Iterator[apsw.Co
 
 
 @contextmanager
-def connected(path: Path, form: Format, vfs: str | None = None) -> Iterator[apsw.Connection]:
-    """Like `writer`, for the holder of the lock."""
+def connected(
+    path: Path, form: Format, vfs: str | None = None, *, alone: bool = False
+) -> Iterator[apsw.Connection]:
+    """Like `writer`, for the holder of the lock. `alone`, it needs no index and bars readers."""
     with ExitStack() as stack:
         with explained(path, OSError):
             if not path.exists():
@@ -58,6 +64,8 @@ def connected(path: Path, form: Format, vfs: str | None = None) -> Iterator[apsw
             stack.callback(connection.close, True)  # a failed last checkpoint loses nothing
             connection.set_busy_timeout(_BUSY_TIMEOUT_MS)
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)  # if it proves damaged
+            if alone:
+                connection.pragma("locking_mode", "EXCLUSIVE")
             version = _version(connection, path, form)
             if connection.readonly("main"):
                 raise PermissionError("it is read-only for this user")
@@ -126,7 +134,9 @@ def explained(path: Path, *also: type[Exception]) -> Iterator[None]:
         fix = "For a gateway's, run: waystation salvage. Restore a receiver's from a backup."
         raise DamagedError(f"{path} is damaged or is not a store: {error}. {fix}") from None
     except (apsw.FullError, apsw.IOError, apsw.BusyError) as error:
-        raise UserError(f"Cannot use the store {path}: {error}.") from None
+        is_index = getattr(error, "extendedresult", None) == apsw.SQLITE_IOERR_SHMSIZE
+        kind, why = (NoRoomForIndexError, "the disk is full") if is_index else (UserError, error)
+        raise kind(f"Cannot use the store {path}: {why}.") from None
 
 
 def is_unfinished(path: Path) -> bool:

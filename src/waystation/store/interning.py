@@ -67,11 +67,14 @@ class Interned(Generic[T]):
         number = self._query(f"SELECT id FROM {{}} WHERE {condition} LIMIT 1", *bindings)
         return self.get(number) if number else None
 
+    def clear_cache(self) -> None:
+        self._ids, self._values, self._cached_bytes = {}, {}, 0
+
     def _query(self, sql: str, *bindings: str) -> int:
         return self._connection.execute(sql.format(self._table), bindings).get or 0
 
     def _remember(self, number: int, value: T, body: str) -> None:
+        if self._cached_bytes + len(body) > self._cache_bytes:
+            self.clear_cache()
         self._cached_bytes += len(body)
-        if self._cached_bytes > self._cache_bytes:
-            self._ids, self._values, self._cached_bytes = {}, {}, len(body)
         self._ids[value], self._values[number] = number, value

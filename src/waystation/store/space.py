@@ -71,7 +71,8 @@ def _sizes(connection: apsw.Connection) -> _Sizes:
         file, disk = path.stat(), shutil.disk_usage(path.parent)
     except OSError as error:  # what goes into a file that is deleted must not be acknowledged
         raise apsw.IOError(f"{path}: {describe(error)}") from None
-    allocated = min(file.st_size, file.st_blocks * 512)
+    # A reserve may be a hole, but what is written may just be compressed.
+    allocated = min(file.st_size, max(file.st_blocks * 512, pages * page))
     return _Sizes(page, pages * page, free * page, allocated, disk.free)
 
 
