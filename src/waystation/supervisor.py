@@ -1,5 +1,6 @@
 """Keeps each actor running, whatever happens to the others."""
 
+import gc
 import logging
 import math
 import random
@@ -21,6 +22,7 @@ STEADY_AFTER: Final = 120.0
 LONGEST_DELAY_AFTER_CRASH: Final = 60.0
 REFUSAL_PATIENCE: Final = 15  # times the usual longest delay
 LONGEST_ASKED_DELAY: Final = 6 * 3600.0
+_LITTER: Final = 10_000  # objects made since the last collection, and not freed
 
 
 class ActorStatus(Struct):
@@ -122,6 +124,9 @@ async def supervise(run: Actor, health: Health, longest_delay: float) -> NoRetur
                 limit = LONGEST_DELAY_AFTER_CRASH
             elif any(isinstance(leaf, RefusedError) for leaf in leaves(error)):
                 limit *= REFUSAL_PATIENCE
+        # Failures leave cycles, and a daemon's own collections are rare and seldom full ones.
+        if gc.get_count()[0] > _LITTER:
+            gc.collect()
         if health.has_worked or trio.current_time() - began > STEADY_AFTER:
             delay = FIRST_DELAY
         delay = min(delay, limit)
