@@ -82,7 +82,7 @@ def follow_up(entry, folder, corpus):
 
 
 def main(name, corpus, *flags):
-    # libFuzzer exits without unwinding, so the step that follows it removes the folder.
+    # libFuzzer exits without unwinding, so the run's next process removes the folder.
     memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir()
     folder = Path(memory, f"waystation-fuzz-{os.getppid()}")
     shutil.rmtree(folder, ignore_errors=True)
