@@ -8,15 +8,18 @@ import tomllib
 import pytest
 
 from tests.fuzz.table import TARGETS
+from tests.support.inline import NOW, InlineGateway
 from waystation import plugins, times, values
 from waystation.config import gateway
 from waystation.config.files import ConfigFile, parse_toml
 from waystation.config.gateway import read_profile
 from waystation.config.table import Table
+from waystation.derive.alarms.fences import Fence
 from waystation.errors import UserError
 from waystation.firmware_profiles.vendor_values import to_values
 from waystation.naming.device_list import read_list
 from waystation.profile import Frame
+from waystation.salvage import opening
 from waystation.transports.heartbeat.formats import read_any
 from waystation.transports.satellite import cloudloop, rock7
 from waystation.transports.webhook import Post
@@ -111,3 +114,22 @@ def test_an_extreme_setting_is_refused_in_a_sentence(tmp_path, setting, fault):
 def test_the_bounds_on_a_config_leave_room_for_real_ones():
     text = f"# {'.' * 200}\na = [{'1.5, ' * 200}]\nb = [0xFFFFFFFFFFFFFFFF, {-(2**63)}]"
     assert parse_toml(text) == tomllib.loads(text)
+
+
+def test_a_fence_of_next_to_no_height_can_be_asked_about_any_place():
+    fence = Fence([[[[-1, 1e-305], [0, 0], [180, 0]]]])
+    assert fence.is_near(0, 1, 10) and not fence.is_near(90, 0, 1000) and not fence.contains(90, 0)
+
+
+@pytest.mark.parametrize(
+    "damage", ["device = 0", "key_time = -key_time * 99", "flags = -128", "fingerprint = -1"]
+)
+def test_a_salvaged_row_with_a_wrong_number_holds_up_no_other(tmp_path, receiver, damage):
+    with InlineGateway(tmp_path, "") as gateway:
+        gateway.publish(*({"ts": NOW - n, "n": n} for n in range(3)))
+        gateway.store.connection.execute(f"UPDATE records SET {damage} WHERE readings = '[1]'")
+    with opening.for_command(gateway.config.store_path, "it was damaged") as store:
+        assert (store.salvaging.report.saved, store.salvaging.report.lost) == (2, 1)
+    with InlineGateway(tmp_path, "") as gateway:
+        gateway.deliver(receiver)
+    assert sorted(each["n"] for each in receiver.values()) == [0, 2]

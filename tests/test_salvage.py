@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from tests.support.disks import pages_of, small_disk, zero_pages
-from tests.support.inline import NOW, InlineGateway, InlineReceiver, message
+from tests.support.inline import NOW, SOURCE, InlineGateway, InlineReceiver, message
 from tests.support.mqtt_wire import publish_all
 from tests.support.processes import source, wait_until, waystation
 from waystation.salvage import opening, rescuing, wal, wrecks
@@ -248,6 +248,15 @@ def test_damage_in_the_middle_of_a_backlog_stops_nothing(site, broker):
     assert {each["revision"] for each in found} == {1}
     assert 0 < wrecks.report_of(store.parent / "damaged-1").lost < 100
     gateway.stop()
+
+
+@pytest.mark.parametrize("damage", ["flags = -128", "device = 77"])
+def test_a_flipped_bit_that_would_hold_up_the_backlog_is_taken_for_damage(site, damage):
+    with database.writer(backlog(site, 1000), schema.GATEWAY) as connection:
+        connection.execute(f"UPDATE records SET {damage} WHERE id = 500")
+    receiver = site.receiver().start()
+    site.gateway(SOURCE + site.upstream()).start("the store is rebuilt")
+    assert len(receiver.wait_for_records(1000)) == 1000
 
 
 def test_a_dead_card_is_salvaged_elsewhere_and_replaying_doubles_nothing(site):

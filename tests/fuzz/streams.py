@@ -11,12 +11,14 @@ from tests.fuzz.table import Target
 from waystation.config.gateway import read_profile
 from waystation.config.table import Table
 from waystation.errors import LinkError, UserError
+from waystation.firmware_profiles.modbus.rtu import Request
 from waystation.transports.ble.reassembly import Reassembler, split_records
 from waystation.transports.framing import read_framing
 from waystation.transports.logfile import csvlog, rawlog
 from waystation.transports.mqtt.packets import PacketReader, acknowledgements
 from waystation.transports.satellite import dialogue
 from waystation.transports.satellite.replies import ReplyReader
+from waystation.transports.serial import modbus, sdi12
 
 _FRAMINGS = {
     "lines": [{}, {"spelling": "base64"}],
@@ -151,6 +153,29 @@ def _log(read, profiles, seeds):
         return None
 
     return Target(run, seeds, keeping.arrivals)
+
+
+def bus_dialogues(_):
+    """Like `modem`. However a sensor answers, a poll ends."""
+    request = Request(1, 3, 0, 1)
+    talks = {
+        sdi12.Measurement(b"0", b"M", b"", 1).take: b"00012\r\n|0\r\n|0+1.5\r\n|0-2\r\n",
+        sdi12.Measurement(b"0", b"RC0", b"", 1).take: b"0RC0!0+3.14OqZ\r\n",
+        partial(modbus.poll, [request] * 2, 1, 0): request.encode() + b"\1\3\2\0\0\xb8\x44|",
+    }
+    starts = [*talks]
+
+    def run(data):
+        talk, answers = starts[sum(data[:1]) % len(starts)](), iter(data[1:].split(b"|"))
+        with suppress(StopIteration):
+            ask = next(talk)
+            for _ in range(50):
+                ask.is_enough(received := next(answers, b""))
+                assert 0 < ask.seconds < 1000
+                ask = talk.send(received)
+            raise AssertionError("it asks for ever")
+
+    return Target(run, [bytes([n]) + answers for n, answers in enumerate(talks.values())])
 
 
 def raw_log(_):

@@ -99,7 +99,9 @@ class _Connection:
                 where = f"{subscriber.topic} at {subscriber.broker.endpoint}"
                 if was_forgotten and link.granted_qos:
                     fault = "the broker has forgotten our session, and whatever it held for us"
-                    log.warning("%s: %s; check its persistence", self._health.name, fault)
+                    log.warning(
+                        "%s: %s; if it is yours, check its persistence", self._health.name, fault
+                    )
                 self._health.up(f"subscribed to {where}{caveat}")
                 while True:
                     await self._receive()

@@ -1,5 +1,4 @@
 import os
-import tomllib
 from collections.abc import Sequence
 from typing import cast
 
@@ -8,6 +7,7 @@ import click
 from waystation import values
 from waystation.cli.common import json_option
 from waystation.cli.output import print_json, print_table
+from waystation.config.files import parse_toml
 from waystation.config.gateway import read_profile
 from waystation.config.table import Table
 from waystation.errors import UserError
@@ -58,7 +58,7 @@ def decode_command(
       waystation decode json '{"ts": 1782972040000, "temperature": 21.5}'
     """
     try:
-        options = tomllib.loads("\n".join(settings)) | {"profile": profile_name}
+        options = parse_toml("\n".join(settings)) | {"profile": profile_name}
     except ValueError:
         raise UserError("""Write an option as in a config: --set 'ts_unit = "s"'""") from None
     table = Table(options)

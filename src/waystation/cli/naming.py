@@ -1,6 +1,5 @@
 """The commands under `devices`, which edit the config."""
 
-import tomllib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from waystation import identity, times
 from waystation.cli import options
 from waystation.cli.common import config_option, json_option, site_option
 from waystation.cli.naming_report import report, wait_option
+from waystation.config.files import parse_toml
 from waystation.config.gateway import GatewayConfig
 from waystation.config.table import suggest
 from waystation.errors import UserError
@@ -57,7 +57,7 @@ def _settings(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> 
         settings[key] = text
         if not (key in _IDS and text.isalnum()):  # an id is text, though it be all digits
             with suppress(ValueError):
-                settings[key] = tomllib.loads(f"value = {text}")["value"]
+                settings[key] = parse_toml(f"value = {text}")["value"]
     return settings
 
 

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final
@@ -12,6 +11,7 @@ from msgspec import Struct, field
 
 from waystation.config import templates
 from waystation.config.database import is_address
+from waystation.config.files import parse_toml
 from waystation.config.gateway import GatewayConfig
 from waystation.config.receiver import ReceiverConfig
 from waystation.errors import UserError
@@ -30,7 +30,7 @@ class Chosen(Struct):
     settings: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.settings = tomllib.loads(self.text)
+        self.settings = parse_toml(self.text)
 
     def files(self) -> list[Path]:
         """As it spells them."""

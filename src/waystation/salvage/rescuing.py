@@ -23,6 +23,7 @@ from waystation.store.outbox import Outbox, lane_of, saved_progress
 from waystation.store.salvaging import Salvage
 from waystation.store.space import Pressure, measure
 from waystation.store.timeline import Timeline
+from waystation.wire.batches import would_be_taken
 
 log = logging.getLogger(__name__)
 
@@ -146,7 +147,9 @@ class _Rescue:
     def _record(self, row: list[Any]) -> Record | None:
         try:
             if row[0] <= self._salvage.last_place and self._is_old(devices=row[4], shapes=row[12]):
-                return self._store.records.from_row(row)
+                record = self._store.records.from_row(row)
+                if (record.device or record.type == "check") and would_be_taken(record):
+                    return record
         except (apsw.CorruptError, LookupError):
             pass
         return None

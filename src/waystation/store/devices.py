@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from waystation.identity import default_uid
 from waystation.model import Device
-from waystation.store import queries
+from waystation.store import database, queries
 
 _SELECT: Final = "SELECT id, uid, name, hardware, site FROM devices"
 _MAX_CACHED: Final = 8192
@@ -21,7 +21,9 @@ class Devices:
         if device is None:
             if len(self._cache) >= _MAX_CACHED:
                 self._cache.clear()
-            device = self._cache[number] = self._select("id = ?", number)[0]
+            if not (found := self._select("id = ?", number)):
+                raise database.unreadable(f"device {number}")
+            device = self._cache[number] = found[0]
         return device
 
     def find(self, identities: Iterable[str]) -> Device | None:

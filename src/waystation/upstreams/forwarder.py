@@ -13,7 +13,9 @@ from msgspec.structs import replace
 
 from waystation import metering
 from waystation.errors import LinkError
+from waystation.model import Record
 from waystation.spans import Spans
+from waystation.store import database
 from waystation.store.gateway import GatewayStore
 from waystation.store.outbox import Refusal, lane_of
 from waystation.store.progress import ORDINARY, URGENT, Progress
@@ -99,6 +101,8 @@ class Forwarder:
             silent_since = self._flying[0].sent_at if self._flying else trio.current_time()
             self.failing_since = silent_since if self.failing_since is None else self.failing_since
             self.gate.attempted(cost if cost and health.has_worked else meter.total - before, began)
+            if self._traits.mirrors and self._flying:
+                await self._worker.run(_insist_on_sound, self._flying[0].records)
             raise
         finally:
             self._take_back()
@@ -283,3 +287,12 @@ class Forwarder:
             is_hopeless = is_large and whole.time_outs >= _TIME_OUTS_TO_HALVE
             self._returned += parcel.halves(self.account.outbox.place) if is_hopeless else [whole]
         self._flying.clear()
+
+
+def _insist_on_sound(records: list[Record]) -> None:
+    """A bit that has flipped on the card would have a receiver refuse its page for ever."""
+    from waystation.wire.batches import would_be_taken  # which other upstreams do without
+
+    for record in records:
+        if not would_be_taken(record):
+            raise database.unreadable(f"record {record.id}")

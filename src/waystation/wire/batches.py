@@ -29,6 +29,7 @@ _CONTAINER_MARKS: Final = bytes([*range(0x80, 0xA0), *range(0xDC, 0xE0)])
 _MAP_MARKS: Final = bytes([*range(0x80, 0x90), 0xDE, 0xDF])
 _Fingerprint = Annotated[int, Meta(ge=0, lt=2**60)]
 _Flags = Annotated[int, Meta(ge=0, le=sum(FLAG_NAMES))]
+_Numbers = tuple[_Fingerprint, Natural, _Flags]
 
 
 class Received(Struct):
@@ -169,16 +170,32 @@ class BatchDecoder:
             record.basis = None
             for delivery in record.deliveries:
                 delivery.count = min(delivery.count, _MAX_COUNT)
-            if shape.type == "liveness" and shape.names != ("liveness",):
-                problems.append("a change of liveness has other values")
-            values.sift(record.values, problems)
-            if shape.type in FORMS:
-                result_of(record)  # which raises unless it is of its form
-            if not _has_sound_times(record):
-                problems.append("a time is out of range")
+            _inspect(record, problems)
         if problems:
             raise ValueError(problems[0])
         return records
+
+
+def would_be_taken(record: Record) -> bool:
+    """By a receiver, which refuses a whole batch for one record that is not."""
+    problems: list[str] = []
+    try:
+        numbers = record.fingerprint, record.revision, record.flags
+        msgspec.convert(numbers, _Numbers)
+        _inspect(record, problems)
+    except msgspec.ValidationError:
+        return False
+    return not problems
+
+
+def _inspect(record: Record, problems: list[str]) -> None:
+    if record.type == "liveness" and [*record.values] != ["liveness"]:
+        problems.append("a change of liveness has other values")
+    values.sift(record.values, problems)
+    if record.type in FORMS:
+        result_of(record)  # which raises unless it is of its form
+    if not _has_sound_times(record):
+        problems.append("a time is out of range")
 
 
 def _weight(shape: Shape) -> int:

@@ -16,6 +16,7 @@ from waystation.model import digest
 MAX_BYTES: Final = 4 * 1024 * 1024
 MAX_CORNERS: Final = 50_000
 _BANDS: Final = 128
+_LEAST_BAND: Final = 1e-9  # degrees, so that dividing by it cannot overflow
 
 _Ring: TypeAlias = list[Annotated[list[float], Meta(min_length=2)]]
 _Polygon: TypeAlias = list[_Ring]  # its outline, and then its holes
@@ -44,7 +45,7 @@ class Fence:
         self.signature = digest(edges)
         self._west, self._east = min(e[0] for e in edges), max(e[0] for e in edges)
         self._south, north = min(e[1] for e in edges), max(e[1] for e in edges)
-        self._height = (north - self._south) / _BANDS or 1.0
+        self._height = max((north - self._south) / _BANDS, _LEAST_BAND)
         self._bands: list[list[_Edge]] = [[] for _ in range(_BANDS + 1)]
         for edge in edges:
             for band in self._bands_between(*sorted((edge[1], edge[3]))):
