@@ -1,19 +1,25 @@
 """A damaged store is set aside, and all that can be read goes on as if nothing had happened."""
 
+import errno
 import json
 import os
 import random
 import shutil
+from functools import partial
 
 import pytest
 
-from tests.support.disks import pages_of, small_disk, zero_pages
+from tests.support.disks import fill, pages_of, small_disk, zero_pages
 from tests.support.inline import NOW, SOURCE, InlineGateway, InlineReceiver, message
 from tests.support.mqtt_wire import publish_all
 from tests.support.processes import source, wait_until, waystation
 from waystation.salvage import opening, rescuing, wal, wrecks
+from waystation.salvage.postponed import take_in
 from waystation.store import database, losses, schema
 from waystation.store.outbox import Outbox
+from waystation.store.space import Space
+from waystation.upstreams.native import TRAITS
+from waystation.upstreams.rules import Rules
 
 COUNT = 3000
 DERIVED = '[derive]\nrollups = ["1h"]\n'
@@ -84,12 +90,14 @@ def test_a_sound_store_comes_back_row_for_row(store):
 )
 def test_no_single_page_costs_a_reading(store, pristine, name, kind):
     pages = pages_of(store, name, kind)
+    with InlineGateway(store.parent.parent, DERIVED) as gateway:
+        results = gateway.results()
     zero_pages(store, [pages[0] if kind == "internal" else pages[len(pages) // 2]])
     report = salvaged(store)
     assert report.saved + report.lost == COUNT and report.lost < 30
     with reopened(store) as gateway:
         assert by_key(gateway.records()) == by_key(pristine[1])
-        assert losses.read(gateway.store).damaged == 0
+        assert losses.read(gateway.store).damaged == 0 and len(gateway.results()) == len(results)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -148,19 +156,63 @@ def test_a_crash_while_setting_aside_is_made_good(store, pristine):
     assert sorted(each.name[-1] for each in store.parent.glob("damaged*")) == ["3", "4", "5"]
 
 
-def test_without_room_for_all_what_is_delivered_is_left_out(pristine, tmp_path):
-    with small_disk(tmp_path / "ridge-1", 20) as disk:
-        shutil.copytree(pristine[0], tmp_path, dirs_exist_ok=True)
-        with InlineGateway(tmp_path, "") as gateway, InlineReceiver(tmp_path) as receiver:
-            for start in range(0, 8000, 1000):
-                gateway.publish(*({"old": n, "pad": "x" * 500} for n in range(start, start + 1000)))
-            gateway.deliver(receiver)
-            Outbox(gateway.store, "hq", True).save(gateway.sent, {})
-            gateway.publish(*({"new": n} for n in range(500)))
-        report = salvaged(disk / "waystation.db")
-        assert report.left_out and not report.left_behind + report.lost
-        with InlineGateway(tmp_path, "") as gateway:
-            assert sum("new" in each for each in gateway.values()) == 500
+@pytest.mark.parametrize("is_filled", [False, True])
+def test_without_room_for_a_copy_the_rest_follows_as_the_backlog_drains(site, is_filled):
+    source_store = backlog(site, 3000, pad="x" * 1000)
+    source_store.parent.rename(site.folder / "sound")
+    with small_disk(source_store.parent, 14) as disk:
+        shutil.copy(site.folder / "sound/waystation.db", disk)
+        gateway = site.gateway(SOURCE + site.upstream()).start()
+        gateway.wait_for_log("intake: collecting")
+        gateway.kill()
+        zero_pages(source_store, [pages_of(source_store, "store")[0]])
+        if is_filled:
+            fill(disk)
+        receiver = site.receiver().start()
+        gateway.start("no room yet")
+        found = receiver.wait_for_records(3000)
+        assert sorted(each["values"]["n"] for each in found) == list(range(3000))
+        gateway.wait_for_log("salvage: finished")
+        assert gateway.status()["lost"] == 0
+
+
+def test_of_what_waits_for_room_only_what_every_upstream_has_is_left_out(store, monkeypatch):
+    with InlineGateway(store.parent.parent, "") as gateway, InlineReceiver(store.parent) as hq:
+        gateway.deliver(hq)
+        Outbox(gateway.store, "hq", True).save(gateway.sent, {})
+    with monkeypatch.context() as patch:
+        patch.setattr(rescuing, "measure", lambda _: Space(1, 0, 0))
+        assert salvaged(store).left_behind >= COUNT
+    shutil.copytree(store.parent, store.parent.parent / "copy")
+    for folder, names, count in (
+        (store.parent, ["hq"], 0),
+        (store.parent.parent / "copy", ["hq", "new"], COUNT),
+    ):
+        with opening.for_command(folder / store.name) as rebuilt:
+            assert all(take_in(rebuilt, partial(dict.fromkeys, names, Rules(TRAITS))))
+            assert (rebuilt.salvaging.report.saved, rebuilt.salvaging.report.lost) == (count, 0)
+
+
+def test_a_zeroed_sector_does_not_pass_for_delivered_records(store):
+    for number in pages_of(store, "records")[20:200:20]:
+        shutil.copy(store, sound := store.with_name("sound"))
+        with store.open("r+b") as file:
+            os.pwrite(file.fileno(), bytes(512), number * 1024 - 512)
+        gateway, hq = InlineGateway(store.parent.parent, ""), InlineReceiver(store.parent)
+        with gateway, hq, pytest.raises(database.DAMAGE):
+            gateway.deliver(hq, page_size=300)
+        sound.replace(store)
+
+
+def test_a_bad_sector_under_the_log_costs_only_its_frames(killed, monkeypatch):
+    def pread(descriptor, size, offset, real=os.pread):
+        if offset == 32 + 100 * 1048:
+            raise OSError(errno.EIO, "a bad sector")
+        return real(descriptor, size, offset)
+
+    monkeypatch.setattr(os, "pread", pread)
+    with opening.for_command(killed) as rebuilt:
+        assert rebuilt.salvaging.report.saved > 270
 
 
 @pytest.fixture
@@ -228,10 +280,12 @@ def test_the_files_are_kept_collecting_resumes_and_the_operator_is_told(site, br
     assert "lost" in [each["kind"] for each in gateway.ask("attention", "--json")[0]]
 
 
-def backlog(site, count):
+def backlog(site, count, **more):
     with InlineGateway(site.folder, "") as filling:
         for start in range(0, count, 1000):
-            filling.publish(*({"ts": NOW - 10**8 + n, "n": n} for n in range(start, start + 1000)))
+            filling.publish(
+                *({"ts": NOW - 10**8 + n, "n": n, **more} for n in range(start, start + 1000))
+            )
     (site.folder / "ridge-1").rename(site.folder / "ridge-1-data")
     return site.folder / "ridge-1-data/waystation.db"
 
@@ -250,7 +304,9 @@ def test_damage_in_the_middle_of_a_backlog_stops_nothing(site, broker):
     gateway.stop()
 
 
-@pytest.mark.parametrize("damage", ["flags = -128", "device = 77"])
+@pytest.mark.parametrize(
+    "damage", ["flags = -128", "device = 77", "readings = CAST(x'ff' AS TEXT)"]
+)
 def test_a_flipped_bit_that_would_hold_up_the_backlog_is_taken_for_damage(site, damage):
     with database.writer(backlog(site, 1000), schema.GATEWAY) as connection:
         connection.execute(f"UPDATE records SET {damage} WHERE id = 500")

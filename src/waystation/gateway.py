@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Final
+from typing import Final, NamedTuple
 
 import trio
 
@@ -23,7 +23,6 @@ from waystation.intake.sorting import Sorter
 from waystation.liveness.monitor import Monitor
 from waystation.retention.actor import Retention
 from waystation.retention.sweeping import Sweeper
-from waystation.salvage.actor import finish_salvage
 from waystation.store.filling import Filler
 from waystation.store.gateway import GatewayStore
 from waystation.store.worker import Worker
@@ -46,6 +45,13 @@ _FIXED_KEYS: Final = {
     "gateway.data_dir": "data_dir",
     "clock.trust": "trust_system",
 }
+
+
+class Unstored(NamedTuple):
+    """What radios have handed over, and how many of their frames are lost but not yet counted."""
+
+    batches: Sequence[Batch] = ()
+    lost: int = 0
 
 
 class Gateway:
@@ -89,7 +95,7 @@ class Gateway:
         )
         admission.on_pressure = self._retention.feel
 
-    async def serve(self, unstored: Sequence[Batch], task_status: trio.TaskStatus[None]) -> None:
+    async def serve(self, unstored: Unstored, task_status: trio.TaskStatus[None]) -> None:
         log.info("gateway %s keeps its store in %s", self.config.id, self.config.data_dir)
         # The intake outlives the sources, to commit what they hand over as they stop.
         intake_scope = trio.CancelScope(shield=True)
@@ -98,7 +104,8 @@ class Gateway:
             try:
                 async with trio.open_nursery() as nursery:
                     self._crew = Crew(nursery, self._health)
-                    for batch in unstored:
+                    self._intake.admission.unsaved_losses = unstored.lost
+                    for batch in unstored.batches:
                         await self._intake.enqueue(batch, hurry=False)
                     await self._start(self.config.signatures)
                     self._start_core()
@@ -113,9 +120,9 @@ class Gateway:
                         await account.save(is_last=True)
                 intake_scope.cancel()
 
-    def unstored(self) -> list[Batch]:
+    def unstored(self) -> Unstored:
         """Once it has ended."""
-        return self._intake.unstored()
+        return Unstored(self._intake.unstored(), self._intake.admission.unsaved_losses)
 
     async def prove_progress(self) -> None:
         await self._intake.prove_progress()
@@ -171,8 +178,8 @@ class Gateway:
         crew.assist("heartbeat", partial(self._monitor.keep_saving, intake))
         crew.start("heartbeat", self._monitor.run)
         crew.start("clock", intake.keeper.run)
-        if self._store.missing_through:
-            crew.start("salvage", partial(finish_salvage, self._store, self._worker, self._whole))
+        if self._store.missing_through or self._store.salvaging.postponed:
+            crew.start("salvage", self._salvage)
         else:
             self._is_whole.set()
         crew.start("corrections", self._once_whole(self._corrector.run))
@@ -189,9 +196,15 @@ class Gateway:
 
         return wait_and_run
 
-    def _whole(self) -> None:
-        self._is_whole.set()
-        self._intake.announce_commit()
+    async def _salvage(self, health: Health) -> None:
+        from waystation.salvage.actor import finish_salvage  # seldom needed
+
+        def announce() -> None:
+            self._is_whole.set()
+            self._intake.announce_commit()
+
+        store, worker = self._store, self._worker
+        await finish_salvage(store, worker, lambda: _rules(self.config), announce, health)
 
     async def _start(self, parts: Collection[str]) -> None:
         config, crew = self.config, self._crew

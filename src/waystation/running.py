@@ -12,8 +12,7 @@ from waystation import service
 from waystation.config.gateway import GatewayConfig
 from waystation.crew import Changes
 from waystation.errors import LinkError
-from waystation.gateway import Gateway
-from waystation.intake.batches import Batch
+from waystation.gateway import Gateway, Unstored
 from waystation.salvage.opening import opened
 from waystation.store import database
 from waystation.store.gateway import GatewayStore
@@ -40,7 +39,7 @@ class Runner:
         self._config, self._vfs = config, vfs
         self._fault: str | None = None
         self._shuts_readers_out = False
-        self._unstored: list[Batch] = []
+        self._unstored = Unstored()
         self._is_up = trio.Event()
         self._life, self._proving = trio.CancelScope(), trio.CancelScope()
 

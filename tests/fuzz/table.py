@@ -59,7 +59,9 @@ TARGETS = {
     "ble-reassembly": Entry("streams.reassembly", "ble.reassembly", 80),
     "mqtt-packets": Entry("streams.mqtt_packets", "mqtt.packets", 48),
     "modem": Entry("streams.modem", "satellite.replies dialogue outcomes", 80, "text"),
-    "bus-dialogues": Entry("streams.bus_dialogues", "serial.sdi12 serial.modbus modbus.rtu", 60),
+    "bus-dialogues": Entry(
+        "streams.bus_dialogues", "serial.sdi12 serial.modbus modbus.rtu", 60, stretch_to=1024
+    ),
     "raw-log": Entry("streams.raw_log", "logfile.rawlog", 64, "text"),
     "csv-log": Entry("streams.csv_log", "logfile.csvlog", 80, "text"),
     "semtech": Entry("networks.semtech", "lorawan.datagrams lorawan.uplinks", 300, "text"),

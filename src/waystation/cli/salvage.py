@@ -20,6 +20,7 @@ from waystation.salvage.tables import Tables
 from waystation.store import database, schema
 from waystation.store.gateway import GatewayStore
 from waystation.store.salvaging import Report
+from waystation.store.summaries import summarise
 
 _ASKED: Final = "an operator asked for that"
 _POLL: Final = 0.2
@@ -65,8 +66,8 @@ def salvage_command(path: Path, source: Path | None, folder: Path, as_json: bool
     click.echo(f"Saved {report.saved:,} records and {report.frames:,} frames. Lost {lost} records.")
     if report.damaged_tables:
         click.echo(f"There was damage in: {', '.join(report.damaged_tables)}")
-    if no_room := report.left_out + report.left_behind:
-        click.echo(f"There was no room for {no_room:,} more. Salvage it again to a larger disk.")
+    if no_room := report.left_behind:
+        click.echo(f"There is no room for {no_room:,} more. A gateway takes them in as it drains.")
     if source is not None:
         click.echo(cell(f"Next: waystation export -c {folder / 'gateway.toml'} saved.wsb"))
 
@@ -95,12 +96,14 @@ def _elsewhere(source: Path, folder: Path) -> Report:
         with store.transaction():  # those that it had not finished itself lie beside it
             salvages = store.salvaging.pending
             for each in salvages:
-                each.wreck = str(source.absolute().parent / each.wreck)
+                each.wreck = str(wrecks.data_folder_of(source.absolute()) / each.wreck)
             store.salvaging.save_pending(salvages)
         with closing(rescuing.rescue(store)) as steps:
             for saved in steps:
                 show_progress(f"{saved:,} records saved")
         owner, report = store.salvaging.owner, store.salvaging.report
+        if report and len(salvages) > 1:
+            report.saved = sum(each.count for each in summarise(store))
     if report is None or not (report.saved or report.frames or owner):
         for file in folder.iterdir():
             file.unlink()

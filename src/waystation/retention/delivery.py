@@ -6,6 +6,7 @@ from waystation.model import READING_TYPES, Record
 from waystation.spans import Spans
 from waystation.store.gateway import GatewayStore
 from waystation.store.outbox import Outbox, saved_progress
+from waystation.store.progress import Progress
 from waystation.upstreams.rules import Rules
 
 
@@ -13,7 +14,12 @@ class Delivered:
     """To every upstream or, if need be, `to_any`. It is good for one transaction."""
 
     def __init__(
-        self, store: GatewayStore, upstreams: Mapping[str, Rules], *, to_any: bool = False
+        self,
+        store: GatewayStore,
+        upstreams: Mapping[str, Rules],
+        *,
+        to_any: bool = False,
+        as_of: Mapping[str, Progress] | None = None,
     ) -> None:
         self._store, self._upstreams, head = store, upstreams, store.records.head()
         self._settled: dict[str, tuple[Outbox, Spans]] = {}
@@ -22,7 +28,8 @@ class Delivered:
         has_copies = any(not rules.traits.sketches for rules in upstreams.values())
         self.places = everything = Spans.run(0, head if has_copies else 0)
         for name, rules in upstreams.items():
-            progress, mirrors = saved_progress(store, name), rules.traits.mirrors
+            progress = saved_progress(store, name) if as_of is None else as_of.get(name, Progress())
+            mirrors = rules.traits.mirrors
             settled = everything if progress.mirrors == mirrors else Spans()
             for lane, done in progress.done.items():
                 replay = progress.replays.get(lane)

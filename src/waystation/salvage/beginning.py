@@ -21,8 +21,10 @@ from waystation.salvage.tables import Tables
 from waystation.store import inbox, losses, queries
 from waystation.store.events import Origin, Remark
 from waystation.store.gateway import GatewayStore
+from waystation.store.outbox import all_progress
 from waystation.store.progress import Progress
-from waystation.store.salvaging import Report, Salvage
+from waystation.store.removal import Standing
+from waystation.store.salvaging import FORMS, Report, Salvage
 from waystation.transport import Arrival
 
 _DICTIONARIES: Final = {"shapes": Shape, "origins": Origin, "clocks": ClockSpan}
@@ -42,6 +44,7 @@ _FORMS: Final[dict[str, Callable[[Any], object]]] = {
     "inbox": inbox.decode_letter,
     **dict.fromkeys(("memory", "notices", "announcements"), msgspec.msgpack.decode),
 }
+_OWN_MEMORY: Final = FORMS | {"losses": losses.Losses, "retention": Standing}
 _SPARE_IDS: Final = 10_000  # in case the newest rows are among the lost
 _NEWEST: Final = 200  # rows, among which the highest id is
 
@@ -87,7 +90,7 @@ def _copy_small_tables(store: GatewayStore, tables: Tables) -> None:
         connection.execute("UPDATE lanes SET collected = 0")
     if "memory" in tables.damaged and store.memory("").get("retention") is None:
         connection.execute("DELETE FROM marks")  # their ages were by a clock that is lost
-    for name, progress in _progress(store):
+    for name, progress in all_progress(store).items():
         # A page that is kept would be read again before its records are back.
         body = msgspec.msgpack.encode(replace(progress, kept=[]))
         connection.execute("UPDATE upstreams SET body = ? WHERE name = ?", (body, name))
@@ -97,6 +100,8 @@ def _insert(store: GatewayStore, tables: Tables, table: str, rows: Iterable[list
     def is_sound(row: list[Any]) -> bool:
         try:
             _FORMS.get(table, bool)(row[-1])
+            if table == "memory" and not row[0]:
+                msgspec.msgpack.decode(row[-1], type=_OWN_MEMORY.get(row[1], object))
         except (ValueError, RecursionError):
             tables.damaged.add(table)
             return False
@@ -138,7 +143,11 @@ def _last_place(store: GatewayStore, tables: Tables) -> int:
         *(_highest(store, *each) for each in columns),
         *(_newest(row[0] for row in tables.rows(each)) for each in ("records", "expired")),
         _newest(place for place, _ in tables.entries("records_by_changed", int)),
-        *(_newest(s.edges[-1:]) for _, each in _progress(store) for s in each.done.values()),
+        *(
+            _newest(s.edges[-1:])
+            for _, each in all_progress(store).items()
+            for s in each.done.values()
+        ),
     )
 
 
@@ -157,11 +166,6 @@ def _newest(numbers: Iterable[int]) -> int:
 
 def _highest(store: GatewayStore, table: str, column: str) -> int:
     return _newest([store.connection.execute(f"SELECT max({column}) FROM {table}").get or 0])
-
-
-def _progress(store: GatewayStore) -> list[tuple[str, Progress]]:
-    rows = queries.all_rows(store.connection, "SELECT * FROM upstreams")
-    return [(name, msgspec.msgpack.decode(body, type=Progress)) for name, body in rows]
 
 
 def _leave_note(store: GatewayStore, number: int, note: str) -> int:

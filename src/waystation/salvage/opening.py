@@ -87,6 +87,12 @@ def _resume_salvage(store: GatewayStore, path: Path, fault: str | None, seconds:
         with pages.Pages(wreck / path.name) as file:
             found = tables.Tables(file, store.connection)
             beginning.begin(store, found, f"{wreck.name}/{path.name}", cause)
+        known = {
+            Path(each.wreck).parent.name
+            for each in store.salvaging.pending + store.salvaging.postponed
+        }
+        for other in (each for each in wrecks.unfinished(path.parent) if each.name not in known):
+            log.error("%s is not fully salvaged. Run: waystation salvage %s", other.name, other)
     with closing(rescuing.rescue(store)) as steps:
         for _ in steps:
             if time.monotonic() > deadline:

@@ -4,7 +4,6 @@ SQLite stops at the first bad page. This goes round it, and finds the children o
 by the pointer map, which a store has because it vacuums incrementally.
 """
 
-import os
 import struct
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from waystation.salvage import wal
-from waystation.store.database import MAGIC, PAGE_SIZE
+from waystation.store.database import MAGIC, PAGE_SIZE, read_at
 
 _INNER_INDEX, _INNER_TABLE, _INDEX_LEAF, _TABLE_LEAF = 2, 5, 10, 13
 _FILE_HEADER: Final = 100
@@ -21,6 +20,7 @@ _MAPPED: Final = PAGE_SIZE // 5  # pages that one page of the pointer map covers
 _LOCKING_PAGE: Final = 2**30 // PAGE_SIZE + 1  # SQLite never uses it
 _CHILD: Final = b"\x05"
 _MAX_PAGES: Final = 2**26
+_MOST_IN_RESERVE: Final = 4 * 2**20 // PAGE_SIZE
 _MAX_ROW: Final = 16 * 2**20
 # How much of a row stays on its page.
 _LEAST_LOCAL: Final = (PAGE_SIZE - 12) * 32 // 255 - 23
@@ -57,16 +57,9 @@ class Pages(ExitStack):
         self.count = min(max([self._length, *self.log.pages]), _MAX_PAGES)
 
     def read(self, number: int) -> bytes:
-        """Zeros stand for what cannot be read."""
-        data = b""
-        try:
-            if self._wal and number in self.log.pages:
-                data = os.pread(self._wal.fileno(), PAGE_SIZE, self.log.pages[number])
-            elif number > 0:
-                data = os.pread(self._file.fileno(), PAGE_SIZE, (number - 1) * PAGE_SIZE)
-        except OSError:  # a bad sector
-            pass
-        return data.ljust(PAGE_SIZE, b"\0")
+        if self._wal and number in self.log.pages:
+            return read_at(self._wal, self.log.pages[number], PAGE_SIZE)
+        return read_at(self._file, (number - 1) * PAGE_SIZE, PAGE_SIZE)
 
     def tree(self, root: int) -> Iterator[Page | None]:
         """The pages that hold rows, the highest rowids first. None is where some may be missing."""
@@ -109,15 +102,17 @@ class Pages(ExitStack):
     def _orphans_of(self, parent: int) -> list[int]:
         entry, found, at = _CHILD + parent.to_bytes(4), [], -1
         while (at := self._pointer_map.find(entry, at + 1)) >= 0:
-            if at % 5 == 0 and at // 5 <= self._stated_length:
+            if at % 5 == 0 and at // 5 <= self.stated_length:
                 found.append(at // 5)
         return sorted(found, key=self._some_rowid)
 
     @cached_property
-    def _stated_length(self) -> int:
+    def stated_length(self) -> int:
         """Past it is the reserve, where pages may linger that a vacuum has moved."""
         header = self.read(1)
-        return int.from_bytes(header[28:32]) if header.startswith(MAGIC) else self.count
+        stated = int.from_bytes(header[28:32]) if header.startswith(MAGIC) else 0
+        # A number that would leave out more than a reserve is itself damaged.
+        return stated if stated and self.count - stated <= _MOST_IN_RESERVE else self.count
 
     def _some_rowid(self, number: int) -> int:
         page = self._page(number)

@@ -3,6 +3,7 @@
 SQLite takes a damaged log for a short one, and would drop acknowledged commits without a word.
 """
 
+import os
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import BinaryIO, Final, NamedTuple
 
 from msgspec import Struct, field
 
-from waystation.store.database import PAGE_SIZE
+from waystation.store.database import PAGE_SIZE, read_at
 
 _HEADER: Final = 32
 _FRAME_HEADER: Final = struct.Struct(">II8sII")  # page, size after a commit, salt, checksum
@@ -41,11 +42,11 @@ def read(store: Path) -> Log:
     if size <= _HEADER:
         return Log(fault="its log is gone" if committed else None)
     with path.open("rb") as file:
-        header = file.read(_HEADER)
+        header = read_at(file, 0, _HEADER)
         order = ">" if header[3] & 1 else "<"
         seed = struct.unpack(">II", header[24:])
         has_header = header.startswith(_MAGIC) and _sum(order, (0, 0), header[:24]) == seed
-        salt = header[16:24] if has_header else noted_salt or file.read(16)[8:]
+        salt = header[16:24] if has_header else noted_salt or read_at(file, _HEADER + 8, 8)
         frames = [*_frames(file, order, salt, seed if has_header else None)]
     committed = committed if salt == noted_salt else 0
     sound = next((n for n, each in enumerate(frames) if not each.follows), len(frames))
@@ -64,8 +65,8 @@ def read(store: Path) -> Log:
 
 
 def _frames(file: BinaryIO, order: str, salt: bytes, seed: _Sum | None) -> Iterator[_Frame]:
-    file.seek(_HEADER)
-    while len(frame := file.read(_FRAME)) == _FRAME:
+    for at in range(_HEADER, os.fstat(file.fileno()).st_size - _FRAME + 1, _FRAME):
+        frame = read_at(file, at, _FRAME)
         page, size, own_salt, first, second = _FRAME_HEADER.unpack_from(frame)
         if own_salt != salt or not page:
             seed = None
@@ -90,10 +91,10 @@ def _witness(index: Path) -> tuple[int, bytes | None]:
     size = _INDEX_HEADER.size
     try:
         with index.open("rb") as file:
-            data = file.read(2 * size + 4)
+            data = read_at(file, 0, 2 * size + 4)
     except FileNotFoundError:
         return 0, None
-    if len(data) < 2 * size + 4 or data[:size] != data[size : 2 * size] or not any(data):
+    if data[:size] != data[size : 2 * size] or not any(data):
         return 0, None
     committed, salt = _INDEX_HEADER.unpack_from(data)
     (checkpointed,) = struct.unpack_from("=I", data, 2 * size)

@@ -1,8 +1,10 @@
 """The files of damaged stores, each set in a folder of its own beside the store."""
 
+import os
 import re
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
@@ -11,10 +13,11 @@ import msgspec
 from waystation import durable
 from waystation.errors import UserError
 from waystation.store import database, schema
-from waystation.store.salvaging import Report
+from waystation.store.salvaging import Report, Salvage
 
 KEPT: Final = 3
 _NAME: Final = re.compile(r"damaged-([0-9]{1,9})")
+_ROOM_TO_BEGIN: Final = 8 * 2**20
 _REPORT: Final = "report.json"
 
 
@@ -34,6 +37,8 @@ def set_aside(store: Path) -> None:
     found = _all(store.parent)
     store.touch(0o600)
     insist_on_ours(store, database.header_of(store))
+    if shutil.disk_usage(store.parent).free < _ROOM_TO_BEGIN:
+        _make_room(store)
     wreck = unsalvaged(store.parent)
     if wreck is None or (wreck / store.name).exists():
         wreck = store.parent / f"damaged-{_number(found[-1]) + 1 if found else 1}"
@@ -57,11 +62,21 @@ def unsalvaged(folder: Path) -> Path | None:
     return wreck if wreck and not (wreck / _REPORT).exists() else None
 
 
-def close(wreck: Path, report: Report) -> None:
-    if wreck.is_dir():
-        with durable.new_file(wreck / _REPORT) as file:
-            file.write(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
-        durable.give_to_folders_owner(wreck / _REPORT)
+def close(folder: Path, salvage: Salvage) -> None:
+    wreck = (folder / salvage.wreck).parent
+    if wreck.is_dir() and not Path(salvage.wreck).is_absolute():  # another card is only read
+        with suppress(OSError):  # on a full disk. Without a report it is merely never removed.
+            with durable.new_file(wreck / _REPORT) as file:
+                file.write(msgspec.json.format(msgspec.json.encode(salvage.report)) + b"\n")
+            durable.give_to_folders_owner(wreck / _REPORT)
+
+
+def unfinished(folder: Path) -> list[Path]:
+    return [each for each in _all(folder) if not _is_spent(each)]
+
+
+def data_folder_of(store: Path) -> Path:
+    return store.parent.parent if _number(store.parent) else store.parent
 
 
 def report_of(wreck: Path) -> Report | None:
@@ -76,6 +91,21 @@ def removing(folder: Path) -> Iterator[None]:
     for wreck in filter(_is_spent, _all(folder)):
         _remove(wreck)
         yield
+
+
+def _make_room(store: Path) -> None:
+    """The new store needs the old one's reserve, in which there is nothing."""
+    from waystation.salvage.pages import Pages  # seldom needed
+
+    for _ in removing(store.parent):
+        pass
+    with Pages(store) as pages:
+        length, log = pages.stated_length * database.PAGE_SIZE, pages.log
+    os.truncate(store, min(length, store.stat().st_size))
+    if log.fault is None and (wal := Path(f"{store}-wal")).exists():
+        os.truncate(
+            wal, max(log.pages.values(), default=32 - database.PAGE_SIZE) + database.PAGE_SIZE
+        )
 
 
 def _remove(wreck: Path) -> None:

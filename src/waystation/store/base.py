@@ -71,6 +71,8 @@ class Store:
 
     def reopen(self) -> None:
         self.id: str = self.connection.execute("SELECT id FROM store").get
+        if not isinstance(self.id, str) or not self.id or self.id.strip("0123456789abcdef"):
+            raise database.unreadable("the store's id")
         self._open_tables()
 
     def _open_tables(self) -> None:

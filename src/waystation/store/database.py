@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Final
+from typing import BinaryIO, Final
 
 import apsw
 
@@ -26,7 +26,8 @@ PRAGMA journal_size_limit = {WAL_SIZE};
 _UNOPENABLE: Final[tuple[type[Exception], ...]] = (apsw.CantOpenError, apsw.ReadOnlyError)
 _BUSY_TIMEOUT_MS: Final = 2000
 MAGIC: Final = b"SQLite format 3"
-DAMAGE: Final = (apsw.CorruptError, apsw.NotADBError)
+# apsw raises the last for a text that is no longer UTF-8.
+DAMAGE: Final = (apsw.CorruptError, apsw.NotADBError, UnicodeDecodeError)
 DAMAGED: Final = "its file is damaged"
 
 
@@ -151,8 +152,16 @@ def _sign_of_making(path: Path) -> Path:
 def header_of(path: Path) -> bytes:
     """No connection of this process may be open, as closing a file drops its locks."""
     with suppress(FileNotFoundError), path.open("rb") as file:
-        return file.read(100)
+        return read_at(file, 0, 100) if path.stat().st_size else b""
     return b""
+
+
+def read_at(file: BinaryIO, offset: int, size: int) -> bytes:
+    """Zeros stand for a bad sector, and for what is past the end."""
+    try:
+        return os.pread(file.fileno(), size, offset).ljust(size, b"\0")
+    except OSError:
+        return bytes(size)
 
 
 def _sync_the_wal(connection: apsw.Connection, path: Path) -> None:

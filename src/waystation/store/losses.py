@@ -13,6 +13,7 @@ class Losses(Struct):
     frames: int = 0  # of radios, which made no record
     records: int = 0  # of radios, removed before any upstream had them
     damaged: int = 0  # records that could not be read back
+    damaged_is_estimate: bool = False
     withheld: dict[str, int] = field(default_factory=dict)  # by upstream: only others had them
     raw_copies: int = 0  # frames that were removed early, though their records stayed
     rebuilds: int = 0  # of the store, after damage

@@ -23,6 +23,7 @@ _LANES: Final = {URGENT: "type BETWEEN 3 AND 5", ORDINARY: f"type NOT IN (3, 4, 
 _TIME: Final = "key_time + coalesce(time_offset, 0)"
 _MAX_FRESH: Final = 5000
 _LISTING_PAGE: Final = 1000
+_ROWS_PER_PAGE: Final = 50  # at most, so that a search from this far back begins on an earlier one
 
 
 class Refusal(Struct, frozen=True):
@@ -41,6 +42,11 @@ def saved_progress(store: Store, upstream: str) -> Progress:
         return Progress() if body is None else msgspec.msgpack.decode(body, type=Progress)
     except ValueError:
         raise database.unreadable(f"the progress of {upstream}") from None
+
+
+def all_progress(store: Store) -> dict[str, Progress]:
+    names = queries.all_rows(store.connection, "SELECT name FROM upstreams")
+    return {name: saved_progress(store, name) for (name,) in names}
 
 
 def stored_tests(store: Store, limit: int, through: int = sys.maxsize) -> list[Record]:
@@ -78,6 +84,13 @@ class Outbox:
                 yield self._store.records.from_row(row[1:]), len(row[-2]) + len(row[-1] or b"")
         finally:
             cursor.close()
+
+    def insist_on_readable(self, after: int, through: int) -> None:
+        """SQLite reads a zeroed row as one of NULLs with id 0, and a search passes over it."""
+        sql = """SELECT min(+id) <= ?1 OR count(type + 0) < count(*)
+            FROM records NOT INDEXED WHERE id > ?1 AND id <= ?2"""
+        if self._store.connection.execute(sql, (max(after - _ROWS_PER_PAGE, 0), through)).get:
+            raise database.unreadable(f"a record before {through}")
 
     def newest_positions(self, after: int, through: int) -> list[tuple[int, int, int]]:
         """Of each device's in a run: the device, the time and the place."""

@@ -1,11 +1,12 @@
 """What a gateway's store remembers for the sake of a salvage, and about one."""
 
-from typing import Final
+from typing import Any, Final
 
 import msgspec
 from msgspec import Struct, field
 
 from waystation.store.memory import SourceMemory
+from waystation.store.progress import Progress
 
 _SUSPECT: Final = "suspect frames"
 
@@ -24,9 +25,8 @@ class Report(Struct):
     lost: int = 0
     lost_is_estimate: bool = False
     frames: int = 0
-    # Records for which there was no room: those that are delivered, and others.
-    left_out: int = 0
-    left_behind: int = 0
+    left_behind: int = 0  # records that wait for room
+    left_out: int = 0  # of those, the ones that no upstream needed
     damaged_tables: list[str] = field(default_factory=list)
 
 
@@ -46,6 +46,16 @@ class Salvage(Struct):
     is_in_gap: bool = False
     gaps: int = 0
     records_read: int = 0
+    progress: dict[str, Progress] = field(default_factory=dict)  # once the rest is postponed
+
+
+FORMS: Final[dict[str, Any]] = {  # of what it keeps, by key
+    "owner": Owner,
+    "salvages": list[Salvage],
+    "postponed": list[Salvage],
+    "salvaged": Report,
+    _SUSPECT: list[tuple[int, int]],
+}
 
 
 class Salvaging:
@@ -71,6 +81,13 @@ class Salvaging:
     def save_pending(self, salvages: list[Salvage]) -> None:
         self._memory.set("salvages", salvages or None)
         self.through = max((each.last_place for each in salvages), default=0)
+
+    @property
+    def postponed(self) -> list[Salvage]:
+        return msgspec.convert(self._memory.get("postponed") or [], list[Salvage])
+
+    def save_postponed(self, salvages: list[Salvage]) -> None:
+        self._memory.set("postponed", salvages or None)
 
     @property
     def report(self) -> Report | None:

@@ -27,7 +27,7 @@ class Worker:
             return await trio.to_thread.run_sync(
                 job, *arguments, limiter=self._turn, abandon_on_cancel=self._abandons
             )
-        except apsw.Error as error:
+        except (apsw.Error, *DAMAGE) as error:
             if isinstance(error, DAMAGE):
                 self._on_damage(DAMAGED)
             raise LinkError(f"the store failed: {error}") from None

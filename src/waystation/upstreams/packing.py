@@ -108,6 +108,8 @@ class Packer:
         before, reached = len(self.parcel.records), 0
         for after, through in spans:
             reached = self._add_run(lane, after, min(through, after + self._unsearched))
+            if lane == ORDINARY:
+                self._outbox.insist_on_readable(after, reached)
             self._unsearched -= reached - after
             if reached < through:
                 break

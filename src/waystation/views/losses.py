@@ -22,6 +22,8 @@ def _sentences(lost: Losses) -> Iterator[str]:
     if lost.rebuilds:
         times = "once" if lost.rebuilds == 1 else f"{lost.rebuilds} times"
         cost = f", which lost {counted(lost.damaged, 'record')}" if lost.damaged else ""
+        if lost.damaged_is_estimate:
+            cost = f"{cost} or more" if cost else ", which may have lost records"
         yield f"Its store was rebuilt {times}{cost}."
         yield "If that was for damage, replace the card."
     if lost.frames or lost.records:
