@@ -169,7 +169,7 @@ def bus_dialogues(_):
         talk, answers = starts[sum(data[:1]) % len(starts)](), iter(data[1:].split(b"|"))
         with suppress(StopIteration):
             ask = next(talk)
-            for _ in range(50):
+            for _ in range(100):
                 ask.is_enough(received := next(answers, b""))
                 assert 0 < ask.seconds < 1000
                 ask = talk.send(received)
