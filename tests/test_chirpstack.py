@@ -133,7 +133,7 @@ def test_a_radios_wrong_time_is_not_believed(gateway, claimed, server_says):
         (uplink(EUI, 4, b"", time="2026-07-02T06:00:40")[1], "time"),
         (uplink("0011", 4, b"")[1], "16 hex digits"),
         (uplink(EUI, 4, b"x", joinServerContext={"sessionKeyId": "1"})[1], "encrypted"),
-        (uplink("ffffffffffffffff", 4, b"x")[1], 'dev_eui = "ffffffffffffffff"'),
+        (uplink("ffffffffffffffff", 4, b"x")[1], "--dev-eui ffffffffffffffff"),
     ],
 )
 def test_an_unusable_event_is_kept_with_its_reason(gateway, body, reason):

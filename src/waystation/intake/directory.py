@@ -1,5 +1,6 @@
 """Which device a sender is, and which profile reads its bytes."""
 
+from shlex import quote
 from typing import Final
 
 import msgspec
@@ -89,7 +90,9 @@ class Directory:
             fix = f"set profile in [devices.{device.name}]"
         elif adopted := self._store.devices.find([sender]) or self._adopt(source, sender):
             known.device, known.profile = adopted.id, default_profile
-            fix = "name it with the command that `waystation scan` shows"
+            kind, _, name = sender.partition(":")
+            option = kind.replace("_", "-") if kind in identity.HARDWARE else "topic-id"
+            fix = f"run: waystation devices add NAME --profile PROFILE --{option} {quote(name)}"
         else:
             fix = "this source may adopt no more devices, so name it in the config"
         if source == HEARTBEAT_SOURCE:
