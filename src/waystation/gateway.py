@@ -9,9 +9,8 @@ from typing import Final, NamedTuple
 import trio
 
 from waystation import clock, control, curating
-from waystation.config.files import ConfigFile
-from waystation.config.gateway import HEARTBEAT_SOURCE, IMPORT_SOURCE, GatewayConfig, load
-from waystation.config.table import ConfigError
+from waystation.config.gateway import HEARTBEAT_SOURCE, IMPORT_SOURCE, GatewayConfig
+from waystation.config.reloading import load_again
 from waystation.crew import LOCAL_RETRY, UPSTREAM_RETRY, Changes, Crew, compare
 from waystation.derive.service import Derivation
 from waystation.errors import LinkError, UserError
@@ -34,17 +33,10 @@ from waystation.upstreams.account import Account
 from waystation.upstreams.forwarder import Forwarder
 from waystation.upstreams.interface import Pulse, Sender
 from waystation.upstreams.pulsing import take_pulse
-from waystation.upstreams.rules import Rules
 
 log = logging.getLogger(__name__)
 
 _STOP_TIMEOUT: Final = 2.5
-_FIXED_KEYS: Final = {
-    "gateway.id": "id",
-    "gateway.site": "site",
-    "gateway.data_dir": "data_dir",
-    "clock.trust": "trust_system",
-}
 
 
 class Unstored(NamedTuple):
@@ -88,7 +80,7 @@ class Gateway:
 
         self._forwarders: dict[str, Forwarder] = {}
         self._sweeper = Sweeper(
-            store, self._derivation.engine, config.retention, _rules(config), config.radios
+            store, self._derivation.engine, config.retention, config.upstream_rules, config.radios
         )
         self._retention = Retention(
             self._sweeper, worker, self._clock, self._accounts, self._derivation.announce_commit
@@ -129,14 +121,14 @@ class Gateway:
 
     async def reload(self) -> Changes:
         async with self._reloading:
-            new = await trio.to_thread.run_sync(_load_again, self.config)
+            new = await trio.to_thread.run_sync(load_again, self.config)
             changes = compare(self._in_force, new.signatures)
             due = [*changes.started, *changes.changed]
             await self._stop([*changes.changed, *changes.stopped])
             with trio.move_on_after(_STOP_TIMEOUT):  # a full disk must not hold it up
                 await self._intake.flush()  # what was heard under the old names is filed by them
             self.config, self._corrector.rules = new, new.time_rules
-            self._sweeper.rules, self._sweeper.upstreams = new.retention, _rules(new)
+            self._sweeper.rules, self._sweeper.upstreams = new.retention, new.upstream_rules
             self._sweeper.radios = self._intake.admission.radios = new.radios
             for name, fresh in new.understudies.items():
                 if isinstance(source := new.sources[name], Following):
@@ -204,7 +196,7 @@ class Gateway:
             self._intake.announce_commit()
 
         store, worker = self._store, self._worker
-        await finish_salvage(store, worker, lambda: _rules(self.config), announce, health)
+        await finish_salvage(store, worker, lambda: self.config.upstream_rules, announce, health)
 
     async def _start(self, parts: Collection[str]) -> None:
         config, crew = self.config, self._crew
@@ -303,16 +295,3 @@ class Gateway:
                 self._corrector.look_for_work()
                 return number
         return None
-
-
-def _load_again(running: GatewayConfig) -> GatewayConfig:
-    new = load(ConfigFile(running.path), links=True, running=running)
-    for key, name in _FIXED_KEYS.items():
-        if getattr(new, name) != getattr(running, name):
-            fix = "Change it back, or run: sudo systemctl restart waystation"
-            raise ConfigError(key, "cannot change in a reload", fix)
-    return new
-
-
-def _rules(config: GatewayConfig) -> dict[str, Rules]:
-    return {name: rules for name, (_, rules) in config.upstreams.items()}

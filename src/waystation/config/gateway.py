@@ -76,6 +76,10 @@ class GatewayConfig(Struct):
         return list(self.upstream_tables)
 
     @property
+    def upstream_rules(self) -> dict[str, Rules]:
+        return {name: rules for name, (_, rules) in self.upstreams.items()}
+
+    @property
     def radios(self) -> set[str]:
         return {name for name, each in self.sources.items() if getattr(each, "cannot_wait", False)}
 

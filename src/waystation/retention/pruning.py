@@ -1,4 +1,4 @@
-"""Removing shapes that no record has any more, as a device's may never repeat."""
+"""The end of a pass: letting go of what the removed records leave behind."""
 
 from collections.abc import Iterator
 from typing import Final
@@ -9,10 +9,12 @@ from waystation.store.gateway import GatewayStore
 WORTH_A_SCAN: Final = 1000  # new shapes
 _LATEST_PRUNING: Final = "pruned shapes"
 _SHAPES_PER_STEP: Final = 200
+_PAGES_PER_STEP: Final = 1024
+_WORTH_GIVING_BACK: Final = 0.02  # of the file, as new records soon fill less
 
 
 def prune_shapes(store: GatewayStore, *, is_pressing: bool) -> Iterator[None]:
-    """It reads every record, so unless it `is_pressing` it waits for the shapes to double."""
+    """A device's may never repeat. As this reads every record, it waits for them to double."""
     connection, memory = store.connection, store.memory("")
     newest = connection.execute("SELECT max(id) FROM shapes").get or 0
     then, kept, removed_then = memory.get(_LATEST_PRUNING) or (0, 0, 0)
@@ -44,3 +46,16 @@ def prune_shapes(store: GatewayStore, *, is_pressing: bool) -> Iterator[None]:
         yield
     with store.transaction():
         memory.set(_LATEST_PRUNING, (newest, len(used), removed_now))
+
+
+def give_space_back(store: GatewayStore, *, is_pressing: bool) -> Iterator[None]:
+    if store.reserve and store.reserve.is_all_there_is:
+        return  # or whoever filled the disk would take it
+    used, free = store.removal.bytes_used_and_free()
+    if free > (0 if is_pressing else used * _WORTH_GIVING_BACK):
+        before = free + 1
+        while 0 < free < before:
+            store.removal.give_back(_PAGES_PER_STEP)
+            before, free = free, store.removal.bytes_used_and_free()[1]
+            yield
+        store.connection.wal_checkpoint()  # only now does the file shrink

@@ -12,15 +12,16 @@ from waystation.clock import Stamp
 from waystation.derive.engine import STEP_SECONDS, Engine
 from waystation.derive.plan import Lane
 from waystation.model import Record
-from waystation.retention.ageing import Mark, needless
+from waystation.retention.ageing import Mark
 from waystation.retention.delivery import Delivered
 from waystation.retention.expiring import Expiry
-from waystation.retention.pruning import prune_shapes
+from waystation.retention.pruning import give_space_back, prune_shapes
 from waystation.retention.rules import Ages, RetentionRules
 from waystation.retention.shedding import Shedder
+from waystation.retention.stocktaking import take_stock
 from waystation.salvage import wrecks
 from waystation.spans import Spans
-from waystation.store import losses, queries
+from waystation.store import losses
 from waystation.store.dirty import DirtyWindows
 from waystation.store.gateway import GatewayStore
 from waystation.store.outbox import stored_tests
@@ -38,9 +39,7 @@ _ROWS_PER_STEP_IN_RESERVE: Final = 200  # so that a step fits the WAL
 _SEALED_AT_ONCE: Final = 20_000  # places
 _MARK_EVERY: Final = 20_000  # places, if they come sooner than the next pass
 _RELIEF: Final = 0.9  # of a limit, so that the next shortage is some way off
-_PAGES_PER_STEP: Final = 1024
 _NO_AGE: Final = Ages(0, 0, 0)
-_WORTH_GIVING_BACK: Final = 0.02  # of the file, as new records soon fill less
 
 
 class _InterruptedError(Exception):
@@ -95,8 +94,9 @@ class Sweeper:
     def sweep(self, stamp: Stamp) -> Steps:
         """It may be abandoned at any pause."""
         store = self._store
-        yield from self._take_stock(stamp)
-        standing, marks = self._standing, store.removal.marks()
+        self._present, self._last_place = yield from take_stock(store, stamp)
+        standing = self._standing = store.removal.standing()
+        marks = store.removal.marks()
         self._remove_tests(marks)
         lateness = store.lateness.by_device(standing.measured, standing.measured)
         first, *shorter = self.rules.ever_shorter(max(lateness.values(), default=0))
@@ -113,7 +113,7 @@ class Sweeper:
         except _InterruptedError:
             pass
         yield from prune_shapes(store, is_pressing=self.is_short_of_space())
-        yield from self._give_space_back()
+        yield from give_space_back(store, is_pressing=self._cut_at is not None)
 
     def _make_room(self, stamp: Stamp, marks: list[Mark]) -> Steps:
         """On a disk that is really full, whatever the size limit."""
@@ -156,34 +156,6 @@ class Sweeper:
         with self._store.transaction():
             yield self._standing
             self._store.removal.save(self._standing)
-
-    def _take_stock(self, stamp: Stamp) -> Steps:
-        store, removal = self._store, self._store.removal
-        self._standing = removal.standing()
-        with self._step() as standing:
-            head, event, last = store.records.head(), store.events.last_id(), removal.last_mark()
-            now = standing.clock.at(stamp)
-            reading = now.reading
-            if event > last.event:  # it may have come long ago, before the gateway was stopped
-                then = standing.clock.at(store.events.repaired(store.events.get(event).stamp))
-                now, reading = then.at(stamp), then.reading
-            if (head, event) != last[:2]:
-                removal.add_mark(Mark(head, event, reading), needless(removal.marks(), now.reading))
-            standing.clock = now
-            if store.lateness.drop_disproved():
-                standing.measured = 0
-            self._measure(head)
-        self._present, self._last_place = max(stamp.at, now.true_time), head
-        yield
-        while self._standing.measured < head:
-            with self._step():
-                self._measure(head)
-            yield
-
-    def _measure(self, head: int) -> None:
-        after = self._standing.measured
-        self._standing.measured = min(after + queries.ROWS_SEARCHED_AT_ONCE, head)
-        self._store.lateness.measure(after, self._standing.measured)
 
     def _remove_tests(self, marks: list[Mark]) -> None:
         """Delivered or not. Their keys stay, or decoding their frames again would revive them."""
@@ -320,16 +292,3 @@ class Sweeper:
                 if latest is not None:
                     forget_through(store.connection, latest)
             yield
-
-    def _give_space_back(self) -> Steps:
-        removal = self._store.removal
-        used, free = removal.bytes_used_and_free()
-        if self._store.reserve and self._store.reserve.is_all_there_is:
-            return  # or whoever filled the disk would take it
-        if free > (used * _WORTH_GIVING_BACK if self._cut_at is None else 0):
-            before = free + 1
-            while 0 < free < before:
-                removal.give_back(_PAGES_PER_STEP)
-                before, free = free, removal.bytes_used_and_free()[1]
-                yield
-            self._store.connection.wal_checkpoint()  # only now does the file shrink
