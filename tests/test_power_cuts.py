@@ -113,3 +113,11 @@ def test_a_change_of_liveness_that_a_slow_stop_put_off_does_not_bar_later_starts
     gateway.pipeline.review_inbox(None)
     assert gateway.store.inbox.last_number(HEARTBEAT_SOURCE) == 1
     assert gateway.store.memory(HEARTBEAT_SOURCE).items() == []  # each is read as a device's clock
+
+
+def test_a_repeat_is_merged_though_its_own_time_needed_no_repair(gateway):
+    gateway.publish({"id": "a", "n": 1}, at=NOW - 10**10, trusted=False, offset=-(10**10))
+    gateway.publish({"id": "a", "n": 1}, at=NOW + 300, trusted=False)
+    gateway.take(at=NOW + 1000)
+    gateway.correct()
+    assert gateway.values() == [{"n": 1}]

@@ -226,6 +226,16 @@ def test_a_frame_that_fails_its_checksum_is_not_used(killed):
     assert found.fault and 56 not in found.pages.values()
 
 
+def test_a_torn_frame_that_looks_like_a_commit_is_no_damage(killed):
+    killed.with_name("waystation.db-shm").unlink()
+    log = killed.with_name("waystation.db-wal")
+    content = bytearray(log.read_bytes())
+    last_but_one = len(content) - 2 * 1048
+    content[last_but_one + 4 : last_but_one + 8] = (99).to_bytes(4)
+    log.write_bytes(content)
+    assert wal.read(killed).fault is None
+
+
 def test_a_log_that_is_cut_short_is_noticed(killed):
     log = killed.with_name("waystation.db-wal")
     os.truncate(log, log.stat().st_size // 2)

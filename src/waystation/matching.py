@@ -58,7 +58,7 @@ def reconcile(ledger: Ledger, copy: Record, known: Record | None = None) -> Matc
 def absorb_twins(ledger: Ledger, record: Record) -> None:
     """For one whose twins' times are now right. Times that are still in doubt prove nothing."""
     found = _find(ledger, record, None)
-    others = [each for each in found if each is not record and not each.flags & UNSYNCED_CLOCK]
+    others = [each for each in found if not each.flags & UNSYNCED_CLOCK]
     _absorb(ledger, Match(record, Effect.REVISED), record, others)
 
 
@@ -142,7 +142,7 @@ def _nearest(ledger: Ledger, copy: Record, twin: Twin) -> tuple[Record | None, R
     reach = max(twin.within, twin.within_form)
     same_form, other_form = [], []
     for record in ledger.near(copy.device, twin.signature, twin.time - reach, twin.time + reach):
-        if record.type != copy.type or record.flags & RETRACTED:
+        if record is copy or record.type != copy.type or record.flags & RETRACTED:
             continue
         for seen in record.twins:
             if seen.signature != twin.signature:

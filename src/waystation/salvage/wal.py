@@ -50,10 +50,10 @@ def read(store: Path) -> Log:
         frames = [*_frames(file, order, salt, seed if has_header else None)]
     committed = committed if salt == noted_salt else 0
     sound = next((n for n, each in enumerate(frames) if not each.follows), len(frames))
-    # A power cut can tear the last commit, but then nothing follows that.
+    # A power cut can tear the last commit, even so that a frame looks like its end.
     beyond = zip(frames[sound:], frames[sound + 1 :], strict=False)
     fault = None
-    if not has_header or any(each.commits and after.follows for each, after in beyond):
+    if not has_header or any(a.commits and a.follows and b.follows for a, b in beyond):
         fault, sound = "its log is damaged", committed or len(frames)
     elif committed > sound:
         fault, sound = "the end of its log is damaged", committed

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from waystation.config.policies import TimeRules
 from waystation.matching import absorb_twins, reconcile
 from waystation.merging import Effect, content
-from waystation.model import RETRACTED, Record
+from waystation.model import RETRACTED, UNSYNCED_CLOCK, Record
 from waystation.store.base import Store
 from waystation.store.corrections import Job
 from waystation.store.gateway import GatewayStore
@@ -50,13 +50,15 @@ def _correct(
         true_times = store.events.true_times(events)
         clocks = store.events.device_clocks([record.deliveries[0].event for record in records])
     for record in records:
-        before, basis, twins = content(record), record.basis, record.twins
+        before, basis = content(record), record.basis
+        certainty = record.twins, record.flags & UNSYNCED_CLOCK
         arrivals = [delivery.ingested_at for delivery in record.deliveries]
         if true_times is not None:
             true_arrivals = [true_times.get(each.event) for each in record.deliveries]
             repair(record, true_arrivals, clocks.get(record.deliveries[0].event), rules)
         correct(record, book, rules)
-        if record.twins != twins and not record.flags & RETRACTED:
+        is_newly_timed = certainty != (record.twins, record.flags & UNSYNCED_CLOCK)
+        if record.twins and is_newly_timed and not record.flags & RETRACTED:
             absorb_twins(ledger, record)  # the wrong clock may have hidden that it is a repeat
         if content(record) != before:
             record.revision += 1
