@@ -5,6 +5,7 @@ import os
 import pty
 import resource
 import tty
+from pathlib import Path
 
 import pytest
 
@@ -19,7 +20,7 @@ from waystation.derive.engine import Engine
 from waystation.intake.batches import Batch
 from waystation.retention.sweeping import Sweeper
 from waystation.store import losses
-from waystation.store.space import Pressure, Reserve, measure
+from waystation.store.space import RESERVE, Pressure, Reserve, measure
 from waystation.upstreams.native import TRAITS
 from waystation.upstreams.rules import Rules
 
@@ -132,7 +133,7 @@ class Crowded(RetainingGateway):
     def __init__(self, folder, upstreams):
         super().__init__(folder, "")
         self.config.default_profiles["radio"] = self.config.json_profile
-        self.store.reserve = Reserve(self.store.connection)
+        self.store.reserve = Reserve(self.store.connection, self)
         engine = Engine(self.store, self.config.plan)
         self.sweeper = Sweeper(self.store, engine, self.config.retention, upstreams, ["radio"])
 
@@ -147,6 +148,16 @@ class Crowded(RetainingGateway):
     @property
     def pressure(self):
         return measure(self.store.connection).pressure
+
+
+def test_keeping_the_reserve_writes_next_to_nothing(gateway):
+    def written():
+        return int(Path("/proc/self/io").read_text().split("\nwrite_bytes: ")[1].split()[0])
+
+    reserve, store = Reserve(gateway.store.connection, gateway), gateway.config.store_path
+    before = written()
+    reserve.keep()
+    assert store.stat().st_size > RESERVE and written() - before < RESERVE / 4
 
 
 def bodies(numbers, **more):

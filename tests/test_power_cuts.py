@@ -1,7 +1,7 @@
 """Particular moments for a disk to fail. tests/simulation tries them at random."""
 
 import random
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import apsw
 import pytest
@@ -43,8 +43,8 @@ def test_a_cut_that_undoes_the_growth_of_the_reserve_is_no_damage(tmp_path, seed
     disk, path = FlakyDisk(random.Random(seed)), tmp_path / "waystation.db"
     with opened(path, vfs=disk.name):
         pass
-    with suppress(apsw.IOError), opened(path, vfs=disk.name) as store:
-        store.reserve = Reserve(store.connection)
+    with ExitStack() as afterwards, suppress(apsw.IOError), opened(path, vfs=disk.name) as store:
+        store.reserve = Reserve(store.connection, afterwards)
         with store.transaction():
             store.memory("").set("kept", True)
         disk.halt()

@@ -69,7 +69,7 @@ def test_a_gateway_that_holds_senders_back_is_ill_with_megabytes_still_free(tmp_
 
 def test_a_gateway_that_lives_on_its_reserve_needs_attention(tmp_path):
     with small_disk(tmp_path / "ridge-1", 16) as disk, InlineGateway(tmp_path, "") as gateway:
-        gateway.store.reserve = Reserve(gateway.store.connection)
+        gateway.store.reserve = Reserve(gateway.store.connection, gateway)
         gateway.publish({"n": 1})
         assert not told(gateway, "disk_full", "short_of_space")
         fill(disk)

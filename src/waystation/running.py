@@ -69,8 +69,9 @@ class Runner:
 
     def _open(self, stack: ExitStack) -> GatewayStore:
         path, fault, self._fault = self._config.store_path, self._fault, None
+        afterwards = stack.enter_context(ExitStack())
         store = stack.enter_context(opened(path, fault, _HEAD_START, self._vfs))
-        store.reserve = Reserve(store.connection)
+        store.reserve = Reserve(store.connection, afterwards)
         store.reserve.keep()
         self._shuts_readers_out = store.connection.pragma("locking_mode") == "exclusive"
         service.feed_watchdog_from(store.connection)

@@ -1,7 +1,4 @@
-"""Having SQLite keep a store's file longer than the database in it.
-
-It must be SQLite that does it, as closing a descriptor of our own would drop its locks.
-"""
+"""Having SQLite leave a store's file longer than the database in it."""
 
 import ctypes
 from typing import Final
@@ -21,16 +18,10 @@ def keep_whole(connection: apsw.Connection, size: int) -> None:
     grow_by(connection, size // (size // _LARGEST_CHUNK + 1))
 
 
-def extend(connection: apsw.Connection, size: int) -> None:
-    _control(connection, apsw.SQLITE_FCNTL_SIZE_HINT, ctypes.c_int64(size))
-
-
 def keep_wal_after_closing(connection: apsw.Connection) -> None:
     connection.pragma("journal_size_limit", -1)
     _control(connection, apsw.SQLITE_FCNTL_PERSIST_WAL, ctypes.c_int(1))
 
 
-def _control(
-    connection: apsw.Connection, operation: int, value: ctypes.c_int | ctypes.c_int64
-) -> None:
+def _control(connection: apsw.Connection, operation: int, value: ctypes.c_int) -> None:
     connection.file_control("main", operation, ctypes.addressof(value))

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from enum import IntEnum
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -89,8 +89,11 @@ class Reserve:
     A spare file would not do: on a disk that root has filled, deleting it frees nothing for us.
     """
 
-    def __init__(self, connection: apsw.Connection) -> None:
+    def __init__(self, connection: apsw.Connection, afterwards: ExitStack) -> None:
+        """`afterwards` must outlast the connection, whose locks go when any descriptor closes."""
         self._connection = connection
+        self._file = os.open(connection.filename, os.O_WRONLY)
+        afterwards.callback(os.close, self._file)
         self.is_all_there_is = False
 
     def keep(self) -> None:
@@ -129,11 +132,12 @@ class Reserve:
     def _extend(self, size: int) -> None:
         allocation.grow_by(self._connection, _STEP)
         with suppress(apsw.IOError, apsw.FullError, OSError):
-            if size > Path(self._connection.filename).stat().st_size:
+            if size > (length := os.fstat(self._file).st_size):
                 # A commit into an empty WAL notes the file's length. Were that one which no
                 # checkpoint has synced, SQLite would call the store corrupt after a power cut.
                 self._commit_nothing()
-                allocation.extend(self._connection, size)
+                # SQLite's own way would write every block, and again after each checkpoint.
+                os.posix_fallocate(self._file, length, size + -size % _STEP - length)
 
     def _commit_nothing(self) -> None:
         self._connection.pragma("user_version", self._connection.pragma("user_version"))
